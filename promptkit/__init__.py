@@ -1,0 +1,48 @@
+"""Chat messages to exact, injection-proof token ids, and generated ids back to a clean stream."""
+
+from promptkit.chat.batching import pad_batch
+from promptkit.chat.builder import PromptBuilder
+from promptkit.chat.check import Finding
+from promptkit.chat.conversation import Conversation
+from promptkit.chat.loading import build_prompt, load
+from promptkit.chat.prompt import Prompt
+from promptkit.errors import (
+    InjectionError,
+    MessageError,
+    ModelError,
+    PromptkitError,
+    PromptTooLongError,
+    TemplateError,
+)
+from promptkit.reply.detokenizer import Detokenizer
+from promptkit.reply.parser import ReplyParser
+from promptkit.reply.results import Delta, MalformedCall, Reply, ToolCall
+from promptkit.segments import Injection, Segment
+from promptkit.tokenizer.tokenizer import Tokenizer
+from promptkit.trusted import Trusted
+
+__all__ = [
+    "Conversation",
+    "Delta",
+    "Detokenizer",
+    "Finding",
+    "Injection",
+    "InjectionError",
+    "MalformedCall",
+    "MessageError",
+    "ModelError",
+    "Prompt",
+    "PromptBuilder",
+    "PromptTooLongError",
+    "PromptkitError",
+    "Reply",
+    "ReplyParser",
+    "Segment",
+    "TemplateError",
+    "Tokenizer",
+    "ToolCall",
+    "Trusted",
+    "build_prompt",
+    "load",
+    "pad_batch",
+]

@@ -1,0 +1,54 @@
+"""Prompts as padded arrays."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal
+
+from promptkit.chat.prompt import Prompt, draft_of
+from promptkit.errors import MessageError
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+_IGNORED_LABEL = -100
+
+
+def pad_batch(
+    prompts: Sequence[Prompt],
+    *,
+    labels: bool = False,
+    side: Literal["left", "right"] | None = None,
+    pad_id: int | None = None,
+) -> "dict[str, NDArray[np.int64]]":
+    """`input_ids` and `attention_mask`, and for a trainer `labels`, which are -100 outside `assistant_mask`.
+
+    Args:
+        side: by default the left, as `generate` needs, but the right with labels.
+        pad_id: by default the model's padding token, else its EOS. The attention mask hides it either way.
+    """
+    import numpy as np
+
+    drafts = [draft_of(prompt) for prompt in prompts]
+    if not drafts:
+        raise MessageError("There are no prompts to pad.")
+    if side not in (None, "left", "right"):
+        raise MessageError(f"side must be 'left' or 'right', not {side!r:.40}.")
+    if pad_id is None:
+        setup = drafts[0].setup
+        candidates = (
+            setup.codec.lexicon.id_of(setup.model.token_variables.get("pad_token", "")),
+            setup.codec.vocabulary.eos_id,
+            0,
+        )
+        pad_id = next(token for token in candidates if token is not None)
+    shape = (len(drafts), max(len(draft.ids) for draft in drafts))
+    fills = {"input_ids": pad_id, "attention_mask": 0} | ({"labels": _IGNORED_LABEL} if labels else {})
+    batch = {name: np.full(shape, fill, dtype=np.int64) for name, fill in fills.items()}
+    pads_right = side == "right" or (side is None and labels)
+    for row, draft in enumerate(drafts):
+        place = slice(len(draft.ids)) if pads_right else slice(shape[1] - len(draft.ids), None)
+        batch["input_ids"][row, place] = draft.ids
+        batch["attention_mask"][row, place] = 1
+        if labels:
+            batch["labels"][row, place] = np.where(draft.assistant_mask, draft.ids, _IGNORED_LABEL)
+    return batch

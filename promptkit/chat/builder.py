@@ -1,0 +1,135 @@
+"""The prompt builder: one model and one template."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, Literal, Unpack
+
+from promptkit.chat import replies
+from promptkit.chat.check import Finding, check
+from promptkit.chat.conversation import Conversation
+from promptkit.chat.escaping import escape
+from promptkit.chat.fitting import build_within_budget
+from promptkit.chat.options import Options, read_job
+from promptkit.chat.prompt import Prompt, draft_of
+from promptkit.chat.replies import Stop
+from promptkit.chat.setup import Setup, TemplateChoice
+from promptkit.chat.training import training_samples
+from promptkit.reply.detokenizer import Detokenizer
+from promptkit.reply.parser import ReplyParser
+from promptkit.reply.results import Reply
+from promptkit.tokenizer.tokenizer import Tokenizer
+
+
+class PromptBuilder:
+    """Made by `promptkit.load`. It is safe to share between threads, and its pickle is self-contained."""
+
+    def __init__(self, setup: Setup) -> None:
+        self._setup = setup
+
+    def build_prompt(
+        self,
+        messages: Sequence[Any],
+        *,
+        tools: Sequence[Any] | None = None,
+        documents: Sequence[Any] | None = None,
+        add_generation_prompt: bool | None = None,
+        continue_final_message: bool = False,
+        chat_template_kwargs: Mapping[str, Any] | None = None,
+        add_bos: bool = False,
+        on_injection: Literal["escape", "raise"] = "escape",
+        trusted_roles: Collection[str] = (),
+        strict: bool = True,
+        max_prompt_tokens: int | None = None,
+    ) -> Prompt:
+        """The prompt for OpenAI-style `messages`, in which no data can become a control token.
+
+        Args:
+            add_generation_prompt: by default, yes unless the last message is the assistant's.
+            continue_final_message: leave the last message open, trailing space included.
+            chat_template_kwargs: template variables, such as `{"enable_thinking": False}`.
+            add_bos: start with exactly one BOS, if the model has one.
+            on_injection: keep a control token that data spells as text, or raise `InjectionError`.
+            trusted_roles: roles in whose messages control tokens are parsed.
+            strict: whether input that the template drops is an error, or only a note.
+            max_prompt_tokens: drop the oldest turns until the prompt fits.
+        """
+        job = read_job(
+            messages, tools, documents, add_generation_prompt, continue_final_message, chat_template_kwargs,
+            add_bos, on_injection, trusted_roles, strict, max_prompt_tokens,
+        )  # fmt: skip
+        return Prompt(build_within_budget(self._setup, job))
+
+    def training_samples(self, messages: Sequence[Any], **options: Unpack[Options]) -> list[Prompt]:
+        """Prompts that train each assistant turn once, in the context that it would really have."""
+        return list(map(Prompt, training_samples(self._setup, read_job(messages, **options))))
+
+    def conversation(self, messages: Sequence[Any], **options: Unpack[Options]) -> Conversation:
+        """A conversation whose ids only ever grow, and which keeps sampled ids exactly as sampled."""
+        return Conversation(self._setup, read_job(messages, **options))
+
+    def with_template(self, template: TemplateChoice) -> "PromptBuilder":
+        """A builder for another template that shares this one's vocabulary."""
+        return PromptBuilder(self._setup.with_template(template))
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        return Tokenizer(self._setup.codec)
+
+    @property
+    def control_ids(self) -> frozenset[int]:
+        """The tokens that data can never become."""
+        return self._setup.codec.control_ids
+
+    @property
+    def eog_ids(self) -> frozenset[int]:
+        """The tokens that end a generation."""
+        return self._setup.end_ids
+
+    def escape(self, text: str) -> str:
+        """For servers that accept only text: the same to the eye, but no control token can be parsed in it."""
+        return escape(self._setup.codec, text)
+
+    def detokenizer(
+        self, prompt: Prompt | None = None, *, stop: Stop = (), special: bool = False
+    ) -> Detokenizer:
+        """A stream that turns the ids generated after `prompt` into text."""
+        return replies.detokenizer(self._setup, None if prompt is None else draft_of(prompt), stop, special)
+
+    def stream_text(
+        self, ids: Iterable[int], prompt: Prompt | None = None, *, stop: Stop = (), special: bool = False
+    ) -> Iterator[str]:
+        """The text of `ids`, in non-empty chunks. No id is pulled after the end."""
+        stream = self.detokenizer(prompt, stop=stop, special=special)
+        for token in ids:
+            if text := stream.push(token):
+                yield text
+            if stream.done:
+                return
+        if text := stream.flush():
+            yield text
+
+    def reply_parser(self, prompt: Prompt | None = None, *, stop: Stop = ()) -> ReplyParser:
+        """A stream that parses the ids generated after `prompt` into content, reasoning and tool calls."""
+        return replies.reply_parser(self._setup, None if prompt is None else draft_of(prompt), stop)
+
+    def parse_reply(
+        self, ids: Iterable[int], prompt: Prompt | None = None, *, stop: Stop = (), finished: bool = False
+    ) -> Reply:
+        """The reply that `ids` make. `finished` says that the engine removed the final EOG."""
+        parser = self.reply_parser(prompt, stop=stop)
+        for token in ids:
+            parser.push(token)
+            if parser.done:
+                break
+        parser.flush(finished=finished)
+        return parser.reply
+
+    def check(self) -> list[Finding]:
+        """What is wrong with the model's files, and what its template supports."""
+        return check(self._setup)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PromptBuilder, (self._setup,)
+
+    def __repr__(self) -> str:
+        return f"<PromptBuilder for {self._setup.model.name}>"

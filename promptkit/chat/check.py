@@ -1,0 +1,198 @@
+"""What is wrong with a model's files, and what its template supports."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from promptkit import probes as p
+from promptkit.chat.profile import Profile
+from promptkit.chat.setup import Setup
+from promptkit.errors import PromptkitError
+from promptkit.messages import Request
+from promptkit.spelling import MARKER
+
+if TYPE_CHECKING:
+    from promptkit.formats.gguf_repair import Repairs
+
+_REPAIR = "For a GGUF file, `promptkit check MODEL --fix OUT.gguf` writes a repaired copy."
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    code: str
+    severity: Literal["error", "warning", "info"]
+    """An error makes promptkit's prompts wrong or impossible. A warning may, or misleads other tools."""
+    message: str
+    fix: str
+
+
+def check(setup: Setup) -> list[Finding]:
+    findings = list(_vocabulary_findings(setup))
+    try:
+        profile = setup.profile(setup.choose(False))
+        if profile.renderer.prober({}).text(p.ASKS, generate=True) is None:
+            profile.renderer.render(Request([p.ASKS]), generate=True)  # for its error
+    except PromptkitError as error:
+        code = "broken-template" if setup.sources else "no-template"
+        return [
+            *findings,
+            Finding(code, "error", str(error), "Pass template= to load, or --template to the command."),
+        ]
+    with_tools = (
+        setup.profile(setup.choose(True)) if len(setup.working_renderers) == len(setup.sources) else profile
+    )
+    return [*findings, *_template_findings(setup, profile), *_support_findings(profile, with_tools)]
+
+
+def repairs(setup: Setup) -> "Repairs":
+    """The changes to a GGUF header that answer the findings, where the right value is certain."""
+    from promptkit.formats.gguf_repair import Repairs
+
+    source = setup.source
+    if _omits_bos(setup):
+        source = (
+            "{{ bos_token }}{# a line of its own, so that what follows is trimmed as before #}\n"
+            + setup.sources["default"].removeprefix("\ufeff")
+        )
+    undeclared = _undeclared_terminators(setup)
+    return Repairs(frozenset(_mistyped(setup)), undeclared[0] if undeclared else None, source)
+
+
+def _vocabulary_findings(setup: Setup) -> Iterator[Finding]:
+    if setup.model.lacks_pre_tokenizer:
+        yield Finding(
+            "missing-pre-tokenizer",
+            "error",
+            "The file does not name its pre-tokenizer, so its ids may differ from those of training.",
+            "Convert the model again with a current llama.cpp, or load its tokenizer.json.",
+        )
+    if setup.codec.vocabulary.bos_id is None:
+        is_written = any("bos_token" in source for source in setup.sources.values())
+        yield Finding(
+            "missing-bos",
+            "warning" if is_written else "info",
+            "The model names no BOS token"
+            + (", though its template writes one. It renders as nothing." if is_written else "."),
+            "If the model was trained with one, set bos_token (in GGUF, tokenizer.ggml.bos_token_id).",
+        )
+
+
+def _template_findings(setup: Setup, profile: Profile) -> Iterator[Finding]:
+    spell = setup.codec.lexicon.spelling
+    if _omits_bos(setup):
+        yield Finding(
+            "bos-not-written",
+            "warning",
+            "The file asks for a BOS token at the start, and the template writes none.",
+            f"Pass add_bos=True to build_prompt. {_REPAIR}",
+        )
+    if mistyped := _mistyped(setup):
+        yield Finding(
+            "mistyped-marker",
+            "error",
+            f"These markers are typed as normal tokens, so other tools split them: {_listed(map(spell, mistyped))}.",
+            f"promptkit treats them as control tokens. {_REPAIR}",
+        )
+    if undeclared := _undeclared_terminators(setup):
+        yield Finding(
+            "terminator-not-eos",
+            "warning",
+            f"Turns end with {_listed(map(spell, undeclared))}, which the model does not declare as an end token.",
+            f"Stop at builder.eog_ids, or add it to eos_token_id in generation_config.json. {_REPAIR}",
+        )
+    chat = profile.renderer.prober({}).text(p.ASKS, p.ANSWERS, p.FOLLOWS_UP, generate=True) or ""
+    with_tools = profile.renderer.prober({}).text(p.ASKS, p.CALLS, p.RETURNS) or ""
+    unprotected = [
+        m
+        for m in MARKER.findall(setup.codec.control_pattern.sub(" ", chat + with_tools))
+        if not p.WORD.search(m)
+    ]
+    if unprotected or not setup.codec.control_pattern.search(chat.partition(p.QUESTION)[2]):
+        named = (
+            f"These markers are plain text in this vocabulary: {_listed(unprotected)}."
+            if unprotected
+            else "Only plain text divides the turns."
+        )
+        yield Finding(
+            "plain-text-marker",
+            "warning",
+            f"{named} Data can spell the same, so they cannot be protected.",
+            "Check that the template is this model's. If so, filter such text out of untrusted input yourself.",
+        )
+
+
+def _support_findings(profile: Profile, with_tools: Profile) -> Iterator[Finding]:
+    can, reply = profile.renderer.capabilities, profile.style({}).grammar.format
+    prober = profile.renderer.prober({})
+    prompted, finished = prober.text(p.ASKS, generate=True), prober.text(p.ASKS, p.ANSWERS) or ""
+    later = prober.text(p.ASKS, p.ANSWERS, p.FOLLOWS_UP, generate=True) or ""
+    is_stable = finished.startswith(prompted or "\0") and later.startswith(
+        finished.partition(p.ANSWER)[0] + p.ANSWER
+    )
+    thoughtful = p.ANSWERS | {"reasoning_content": p.THOUGHT}
+    keeps_reasoning = [
+        p.THOUGHT in (prober.text(p.ASKS, thoughtful, *rest) or "") for rest in ((), (p.FOLLOWS_UP,))
+    ]
+    rows = (
+        (
+            "system",
+            can.takes("system"),
+            "a system role",
+            "promptkit puts system text before the next user message.",
+        ),
+        (
+            "tools",
+            with_tools.renderer.capabilities.shows_tools,
+            "tools",
+            "Use a template that does, if you need them.",
+        ),
+        (
+            "parts",
+            can.takes_parts("user"),
+            "content in parts",
+            "promptkit joins text parts with line breaks.",
+        ),
+        ("reasoning", bool(reply.reasoning_close), "reasoning", "All of a reply is parsed as content."),
+        (
+            "stable-prefix",
+            is_stable and len(set(keeps_reasoning)) == 1,
+            "a stable prefix, keeping history as it was generated",
+            "Use builder.conversation to keep sampled ids, and training_samples to train.",
+        ),
+        (
+            "call-parsing",
+            with_tools.style({}).grammar.format.calls is not None,
+            "tool calls in a format that can be parsed",
+            "Calls in a reply stay plain content: parse them yourself.",
+        ),
+    )
+    for name, is_supported, subject, otherwise in rows:
+        if is_supported:
+            yield Finding(f"supports-{name}", "info", f"The template supports {subject}.", "Nothing to fix.")
+        else:
+            yield Finding(f"no-{name}", "info", f"The template does not support {subject}.", otherwise)
+
+
+def _listed(tokens: Iterable[str]) -> str:
+    return ", ".join(dict.fromkeys(tokens))
+
+
+def _omits_bos(setup: Setup) -> bool:
+    vocabulary = setup.codec.vocabulary
+    if vocabulary.bos_id not in vocabulary.leading_ids or "default" not in setup.sources:
+        return False
+    text = setup.renderer("default").prober({}).text(p.ASKS, generate=True)
+    return text is not None and setup.model.token_variables["bos_token"] not in text.partition(p.QUESTION)[0]
+
+
+def _mistyped(setup: Setup) -> list[int]:
+    return sorted(setup.codec.control_ids - setup.codec.lexicon.added.keys())
+
+
+def _undeclared_terminators(setup: Setup) -> list[int]:
+    controls = setup.codec.controls
+    return [
+        controls[text].id
+        for text in setup.terminators
+        if text in controls and controls[text].id not in setup.model.end_ids
+    ]

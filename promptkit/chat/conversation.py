@@ -1,0 +1,184 @@
+"""A conversation whose ids only ever grow."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from promptkit import probes
+from promptkit.chat import pipeline, replies
+from promptkit.chat.fitting import build_within_budget
+from promptkit.chat.options import Job
+from promptkit.chat.prompt import Draft, Prompt
+from promptkit.chat.setup import Setup
+from promptkit.chat.turns import Turn, find_blocks
+from promptkit.errors import MessageError, PromptTooLongError, TemplateError
+from promptkit.ids import token_id
+from promptkit.messages import ASSISTANT_ROLES, TOOL_ROLES, Message, read_request
+from promptkit.reply.results import Reply
+from promptkit.segments import Injection
+from promptkit.tokenizer.runs import AFTER_TEXT
+
+_REBUILD = "Build a fresh prompt for each turn with build_prompt."
+
+
+class Conversation:
+    """Sampled ids are kept as they are, never tokenized again, and new messages are appended to them.
+
+    A call that raises changes nothing. One conversation is for one thread at a time.
+    """
+
+    def __init__(self, setup: Setup, job: Job) -> None:
+        if not (job.generate or job.leave_open):
+            raise MessageError(
+                "A conversation starts where the model is to speak. End with a user or tool message."
+            )
+        self._setup = setup
+        self._draft = build_within_budget(setup, job)
+        self._job = job
+        self._kept = list(self._draft.rendering.roles)
+        self._ids = self._draft.ids.copy()
+        self._mask = [0] * len(self._ids)
+        self._injections = self._draft.injections
+        self._sampled: list[int] = []
+        self._reply: Reply | None = None
+
+    @property
+    def ids(self) -> list[int]:
+        """Give these to the model."""
+        return self._ids.copy()
+
+    @property
+    def generated_mask(self) -> list[int]:
+        """1 for each id that was sampled."""
+        return self._mask.copy()
+
+    @property
+    def injections(self) -> tuple[Injection, ...]:
+        """The control tokens that the messages have spelled. A generated turn counts as one message."""
+        return self._injections
+
+    @property
+    def prompt(self) -> Prompt:
+        """Stands for the current turn in `detokenizer` and `reply_parser`. Its ids are not the conversation's."""
+        return Prompt(self._draft)
+
+    def add_generated(self, ids: Iterable[int]) -> Reply:
+        """Appends sampled ids, and returns the turn so far. A turn that was cut off may be continued."""
+        new = list(map(token_id, ids))
+        sampled = self._sampled + new
+        if not self._setup.end_ids.isdisjoint(sampled[:-1]):
+            raise MessageError(
+                "These ids go on past an end-of-generation token. Stop sampling at builder.eog_ids."
+            )
+        parser = replies.reply_parser(self._setup, self._draft, ())
+        for token in sampled:
+            parser.push(token)
+        parser.flush()
+        self._sampled, self._reply = sampled, parser.reply
+        self._ids += new
+        self._mask += [1] * len(new)
+        return self._reply
+
+    def add_messages(self, messages: Sequence[Any]) -> None:
+        """Appends user or tool messages, and the next generation prompt."""
+        if self._reply is None:
+            raise MessageError(
+                "The ids end with a generation prompt. Call add_generated before add_messages."
+            )
+        read = read_request(messages, None, None, None, ())
+        if any(message["role"] in ASSISTANT_ROLES for message in read.messages):
+            raise MessageError("An assistant's turn is added as ids, with add_generated.")
+        earlier = self._job.request.messages[: -1 if self._job.leave_open else None]
+        history = [*earlier, _stand_in(self._reply, read.messages), *read.messages]
+        kept = [*(index for index in self._kept if index < len(earlier)), *range(len(earlier), len(history))]
+        job = replace(
+            self._job, request=replace(self._job.request, messages=history), generate=True, leave_open=False
+        )
+
+        draft = pipeline.build(self._setup, job, kept)
+        new = self._bridge(draft, len(earlier))
+        if job.max_tokens is not None and len(self._ids) + len(new) > job.max_tokens:
+            raise PromptTooLongError(
+                f"The conversation needs {len(self._ids) + len(new)} tokens, and max_prompt_tokens is "
+                f"{job.max_tokens}. Its ids only grow, so start a new one."
+            )
+        self._job, self._kept, self._draft, self._sampled, self._reply = job, kept, draft, [], None
+        self._injections = tuple(dict.fromkeys(self._injections + draft.injections))
+        self._ids += new
+        self._mask += [0] * len(new)
+
+    def _bridge(self, draft: Draft, index: int) -> list[int]:
+        """The ids that the template puts after the generated turn, which is `index` in the draft."""
+        turns = [turn for turn in draft.turns if turn.message == index]
+        if len(turns) != 1:
+            raise TemplateError(
+                f"The template does not keep this turn in one piece, so nothing can be appended. {_REBUILD}"
+            )
+        turn, text, codec = turns[0], draft.rendering.text, self._setup.codec
+        _check_appendable(draft, turn)
+        start, skip = self._resume_point(draft, turn)
+        marks = [(first - start, end - start, token) for first, end, token in draft.marks if first >= start]
+        return codec.encode(text[start:], marks, AFTER_TEXT)[skip:]
+
+    def _resume_point(self, draft: Draft, turn: Turn) -> tuple[int, int]:
+        """Where in the draft's text the sampled ids leave off, and how many ids from there they already hold."""
+        setup, framing, text = self._setup, draft.style.framing, draft.rendering.text
+        at_terminator = turn.end - len(turn.terminator)
+        last = (
+            setup.codec.lexicon.spelling(self._sampled[-1])
+            if self._sampled and self._sampled[-1] in setup.end_ids
+            else ""
+        )
+        answer, call = framing.after_answer, framing.after_call
+        if not last:
+            spelled = b"".join(
+                setup.codec.bytes_of(token, True) for token in self._sampled[-len(turn.terminator) :]
+            )
+            if turn.terminator and spelled.rstrip().endswith(turn.terminator.encode()):
+                return turn.end, 0
+            closed = answer.text and text.endswith(answer.text, 0, turn.end)
+            return turn.end - len(answer.text) if closed else at_terminator, 0
+        if answer.is_borrowed and last != turn.terminator and last in (answer.midway, call.midway):
+            raise MessageError(
+                f"The model ended its turn with {last!r}, which opens another kind of message than this one."
+            )
+        if last not in (turn.terminator, answer.terminator, call.terminator) or (
+            answer.is_borrowed and last != turn.terminator
+        ):
+            return at_terminator, 0  # an end token that the template does not use, so its own still follows
+        # Encoding from the terminator on gives the text after it the right space prefix.
+        return (at_terminator, 1) if turn.terminator in setup.codec.controls else (turn.end, 0)
+
+
+def _stand_in(reply: Reply, following: list[Message]) -> Message:
+    """A turn that is framed like the generated one. Its own text is never used, only what follows it."""
+    calls = [probes.call({probes.KEY: probes.VALUE}, call.name, call.id) for call in reply.tool_calls]
+    results = [message for message in following if message["role"] in TOOL_ROLES]
+    if results and not calls:  # the application may answer a call that could not be parsed
+        calls = [
+            probes.call(
+                {probes.KEY: probes.VALUE},
+                results[0].get("name", "tool"),
+                results[0].get("tool_call_id", probes.CALL_ID),
+            )
+        ]
+    for call, result in zip(calls, results, strict=False):
+        if not any(each["id"] == result.get("tool_call_id") for each in calls):
+            call["id"] = result.get("tool_call_id", call["id"])
+    turn = probes.says("assistant", "", tool_calls=calls) if calls else probes.ANSWERS
+    return {**turn, "reasoning_content": ""} if reply.reasoning else turn
+
+
+def _check_appendable(draft: Draft, turn: Turn) -> None:
+    for block in find_blocks(draft.rendering):
+        is_new = block.message is not None and block.message > turn.message
+        is_old = block.message is None or (block.message < turn.message and block.first_word is not None)
+        if block.start >= turn.end and is_old:
+            moved = "the tools or documents" if block.message is None else f"messages[{block.message}]"
+            raise TemplateError(
+                f"The template moves {moved} to the latest turn, so its ids cannot just grow. {_REBUILD}"
+            )
+        if block.start < turn.end and is_new:
+            raise TemplateError(
+                f"The template puts messages[{block.message}] before earlier turns, so it cannot be appended. {_REBUILD}"
+            )

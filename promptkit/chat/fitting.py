@@ -1,0 +1,56 @@
+"""Meeting `max_prompt_tokens` by dropping the oldest turns."""
+
+from promptkit.chat.options import Job
+from promptkit.chat.pipeline import build
+from promptkit.chat.prompt import Draft
+from promptkit.chat.setup import Setup
+from promptkit.errors import PromptTooLongError
+from promptkit.messages import SYSTEM_ROLES, TOOL_ROLES, Message
+
+
+def build_within_budget(setup: Setup, job: Job) -> Draft:
+    draft = build(setup, job)
+    if job.max_tokens is None or len(draft.ids) <= job.max_tokens:
+        return draft
+    messages = job.request.messages
+    cuts = _turn_starts(messages)
+
+    def starting_at(cut: int) -> Draft:
+        kept = [
+            index for index, message in enumerate(messages) if index >= cut or message["role"] in SYSTEM_ROLES
+        ]
+        shorter = build(setup, job, kept)
+        shorter.dropped = tuple(sorted(set(range(cut)).difference(kept)))
+        return shorter
+
+    best = starting_at(cuts[-1]) if cuts else draft
+    if len(best.ids) > job.max_tokens:
+        raise PromptTooLongError(
+            f"The prompt needs {len(best.ids)} tokens with only its system messages and last turn, and "
+            f"max_prompt_tokens is {job.max_tokens}. Shorten those, or raise the budget."
+        )
+    too_few, enough = -1, len(cuts) - 1
+    while enough - too_few > 1:
+        middle = (too_few + enough) // 2
+        draft = starting_at(cuts[middle])
+        if len(draft.ids) <= job.max_tokens:
+            best, enough = draft, middle
+        else:
+            too_few = middle
+    return best
+
+
+def _turn_starts(messages: list[Message]) -> list[int]:
+    """The user messages before which something can be dropped, without parting a call from its result."""
+    starts = []
+    awaits_call = False
+    for index in reversed(range(len(messages))):
+        role = messages[index]["role"]
+        if role in TOOL_ROLES or messages[index].get("tool_calls"):
+            awaits_call = role in TOOL_ROLES
+        elif role == "user" and not awaits_call:
+            starts.append(index)
+        elif role == "assistant" and index + 1 < len(messages) and messages[index + 1]["role"] in TOOL_ROLES:
+            awaits_call = False  # a call that was written as content
+    first = next((index for index, message in enumerate(messages) if message["role"] not in SYSTEM_ROLES), 0)
+    return [start for start in reversed(starts) if start > first]

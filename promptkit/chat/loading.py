@@ -1,0 +1,90 @@
+"""The two ways in: `load`, and `build_prompt` for a single call."""
+
+import os
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Literal, Unpack
+
+from promptkit.chat.builder import PromptBuilder
+from promptkit.chat.options import Options
+from promptkit.chat.prompt import Prompt
+from promptkit.chat.setup import Setup, Source, TemplateChoice, modelless, template_source
+from promptkit.errors import ModelError
+from promptkit.formats.sources import read_model
+
+MODEL_VARIABLE = "PROMPTKIT_MODEL"
+
+
+def load(
+    model: Any,
+    *,
+    template: TemplateChoice | None = None,
+    revision: str | None = None,
+    engine: Literal["python", "native"] = "python",
+) -> PromptBuilder:
+    """A builder for a model.
+
+    Args:
+        model: a GGUF file, a Hugging Face folder, a `tokenizer.json`, a Hub id, a transformers tokenizer
+            or a `llama_cpp.Llama`. Weights are never read.
+        template: overrides the model's own: a `Path`, Jinja source, or the name of one of the model's
+            templates or of a bundled one.
+        revision: the branch, tag or commit of a Hub id.
+        engine: `"native"` gives the same ids from a compiled library, which is the `fast` extra.
+    """
+    if engine not in ("python", "native"):
+        raise ModelError(f"engine must be 'python' or 'native', not {engine!r:.40}.")
+    builder = PromptBuilder(Setup(read_model(model, revision), native=engine == "native"))
+    return builder if template is None else builder.with_template(template)
+
+
+def build_prompt(
+    messages: Sequence[Any],
+    *,
+    model: Any = None,
+    template: TemplateChoice | None = None,
+    **options: Unpack[Options],
+) -> Prompt:
+    """`load` and `PromptBuilder.build_prompt` in one step. Recently loaded models are kept.
+
+    `model` defaults to the `PROMPTKIT_MODEL` variable. With neither, the prompt has text but no ids.
+    """
+    return builder_for(model, template).build_prompt(messages, **options)
+
+
+def builder_for(model: Any, template: TemplateChoice | None) -> PromptBuilder:
+    model = (os.environ.get(MODEL_VARIABLE) or None) if model is None else model
+    if template is not None and not isinstance(template, str):
+        template = Source(template_source(template, {}))  # read each time, since the file may have changed
+    if model is None:
+        return _recent_modelless(template or "chatml")
+    if not isinstance(model, str | os.PathLike):
+        return load(model, template=template)  # a live tokenizer may have changed since the last call
+    builder = _recent_model(model, _version_of(Path(os.path.expanduser(model))))
+    return builder if template is None else _recent_template(builder, template)
+
+
+def _version_of(path: Path) -> tuple[Any, ...]:
+    """Changes when a local model's files do, or when a relative path comes to mean another place."""
+    try:
+        folder = path.parent if path.suffix == ".json" else path
+        files = [path, *folder.glob("*.json"), *folder.glob("*.jinja"), *folder.glob("*templates/*.jinja")]
+        return tuple((stat.st_ino, stat.st_size, stat.st_mtime_ns) for stat in map(Path.stat, files))
+    except (OSError, ValueError):
+        return ()
+
+
+@lru_cache(maxsize=4)
+def _recent_model(model: str | os.PathLike[str], version: tuple[Any, ...]) -> PromptBuilder:
+    return load(model)
+
+
+@lru_cache(maxsize=4)
+def _recent_template(builder: PromptBuilder, template: str) -> PromptBuilder:
+    return builder.with_template(template)
+
+
+@lru_cache(maxsize=16)
+def _recent_modelless(template: str) -> PromptBuilder:
+    return PromptBuilder(modelless(template))

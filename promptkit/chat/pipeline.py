@@ -1,0 +1,71 @@
+"""From a checked request to ids: render, find the control tokens, encode."""
+
+from collections.abc import Sequence
+
+from promptkit.chat.options import Job
+from promptkit.chat.prompt import Draft
+from promptkit.chat.setup import Setup
+from promptkit.errors import InjectionError
+from promptkit.template.rendering import Rendering
+from promptkit.tokenizer.codec import Codec
+
+
+def build(setup: Setup, job: Job, indices: Sequence[int] | None = None) -> Draft:
+    """The prompt for the messages at `indices`, or for all of them."""
+    return encode(setup, job, render(setup, job, indices))
+
+
+def render(setup: Setup, job: Job, indices: Sequence[int] | None = None) -> Rendering:
+    renderer = setup.renderer(setup.choose(bool(job.request.tools)))
+    return renderer.render(
+        job.request, indices, generate=job.generate, leave_open=job.leave_open, strict=job.strict
+    )
+
+
+def encode(setup: Setup, job: Job, rendering: Rendering) -> Draft:
+    codec = setup.codec
+    if job.add_bos:
+        rendering = _with_one_bos(rendering, setup)
+    marks, kept_as_text = rendering.find_controls(codec.control_pattern)
+    spelled = [
+        *rendering.injections_in_input(codec.control_pattern),
+        *(injection for _, injection in kept_as_text),
+    ]
+    injections = tuple(dict.fromkeys(spelled))
+    if injections and job.raise_on_injection:
+        token, message = injections[0].token, injections[0].message
+        place = (
+            "The tools, documents or template variables spell"
+            if message is None
+            else f"messages[{message}] spells"
+        )
+        raise InjectionError(
+            f"{place} the control token {token!r}. Remove it, wrap text of your own in promptkit.Trusted, "
+            "or pass on_injection='escape' to keep it as text."
+        )
+    marks = codec.applicable(rendering.text, marks)
+    ids = codec.encode(rendering.text, marks) if codec.vocabulary.pieces else None
+    notes = rendering.notes + _lost_bytes(codec, rendering.text)
+    return Draft(setup, job.request, rendering, marks, injections, kept_as_text, notes, ids)
+
+
+def _with_one_bos(rendering: Rendering, setup: Setup) -> Rendering:
+    bos = setup.model.token_variables.get("bos_token", "")
+    if bos not in setup.codec.controls:
+        return rendering
+    marks, _ = rendering.find_controls(setup.codec.control_pattern)
+    written = 0
+    while marks[written : written + 1] == [(written * len(bos), (written + 1) * len(bos), bos)]:
+        written += 1
+    return rendering.with_start(bos, replacing=written * len(bos))
+
+
+def _lost_bytes(codec: Codec, text: str) -> tuple[str, ...]:
+    missing = codec.lexicon.missing_bytes
+    data = text.encode() if missing else b""
+    lost = ", ".join(f"{byte:02X}" for byte in missing if byte in data)
+    return (
+        (f"The vocabulary has no token for the bytes {lost}, so they were dropped, as in training.",)
+        if lost
+        else ()
+    )

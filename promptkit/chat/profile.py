@@ -1,0 +1,49 @@
+"""One template together with one vocabulary, and all that follows from the pair."""
+
+import json
+from functools import cached_property, lru_cache
+from typing import Any
+
+from promptkit import probes as p
+from promptkit.atoms import Atoms
+from promptkit.chat.framing import Framing
+from promptkit.reply.derivation import derive_format
+from promptkit.reply.grammar import Grammar
+from promptkit.template.renderer import Renderer
+
+_REMEMBERED_VARIABLES, _MAX_REMEMBERED_LENGTH = 16, 10_000
+
+
+def template_text(renderer: Renderer) -> str:
+    """All that a template writes or tests for: its constants, and the markers that it builds from pieces."""
+    prober = renderer.prober({})
+    chat = prober.text(p.says("system", p.SYSTEM), p.ASKS, p.ANSWERS, p.FOLLOWS_UP, generate=True)
+    texts = [chat or prober.text(p.ASKS, generate=True), prober.text(p.ASKS, p.CALLS, p.RETURNS, p.ANSWERS)]
+    return "\0".join([*renderer.template.constants, *(p.WORD.sub("\0", text or "") for text in texts)])
+
+
+class Style:
+    """How turns are framed and replies are written, under one set of template variables."""
+
+    def __init__(self, profile: "Profile", variables: dict[str, Any]) -> None:
+        self._profile, self._variables = profile, variables
+        self.framing = Framing(profile.renderer.prober(variables), profile.atoms, profile.end_tokens)
+
+    @cached_property
+    def grammar(self) -> Grammar:
+        opening, atoms = self.framing.after_user, self._profile.atoms
+        header, prompt = (opening.header, opening.prompt) if opening else ("", "")
+        reply = derive_format(
+            self.framing.body_of, header, prompt[len(header) :], template_text(self._profile.renderer), atoms
+        )
+        return Grammar(reply, atoms)
+
+
+class Profile:
+    def __init__(self, renderer: Renderer, atoms: Atoms, end_tokens: frozenset[str]) -> None:
+        self.renderer, self.atoms, self.end_tokens = renderer, atoms, end_tokens
+        self._styles = lru_cache(_REMEMBERED_VARIABLES)(lambda key: Style(self, json.loads(key)))
+
+    def style(self, variables: dict[str, Any]) -> Style:
+        key = json.dumps(variables)
+        return self._styles(key) if len(key) <= _MAX_REMEMBERED_LENGTH else Style(self, variables)

@@ -1,0 +1,170 @@
+"""A model and a choice of template, with the control and end tokens that follow from the pair."""
+
+import os
+from functools import cached_property, partial
+from pathlib import Path
+
+from promptkit.atoms import Atoms
+from promptkit.chat.framing import Framing
+from promptkit.chat.profile import Profile, template_text
+from promptkit.description import AddedToken, Model, Vocabulary
+from promptkit.errors import ModelError, TemplateError
+from promptkit.formats.files import read_text
+from promptkit.reply.detokenizer import TokenTexts
+from promptkit.spelling import MARKER
+from promptkit.template.bundled import BUNDLED
+from promptkit.template.renderer import Renderer
+from promptkit.template.template import ChatTemplate
+from promptkit.tokenizer import controls
+from promptkit.tokenizer.codec import Codec
+
+TemplateChoice = str | os.PathLike[str]
+
+
+class Source(str):
+    """A template's text, even if it holds nothing that looks like Jinja."""
+
+
+def template_source(choice: TemplateChoice, named: dict[str, str]) -> str:
+    if isinstance(choice, os.PathLike):
+        try:
+            return read_text(Path(choice))
+        except ModelError as error:
+            raise TemplateError(str(error)) from error
+    if not isinstance(choice, str):
+        raise TemplateError(f"template must be a Path, Jinja source or a name, not {type(choice).__name__}.")
+    if isinstance(choice, Source) or "{{" in choice or "{%" in choice:
+        return choice
+    if choice in named or choice in BUNDLED:
+        return named[choice] if choice in named else BUNDLED[choice].source
+    names = ", ".join(dict.fromkeys([*named, *BUNDLED]))
+    raise TemplateError(
+        f"There is no template named {choice!r:.100}. Choose one of {names}, or give a file as a Path."
+    )
+
+
+class Setup:
+    """Everything here is worked out when first needed, and is the same whichever thread does it."""
+
+    def __init__(
+        self, model: Model, native: bool = False, source: str | None = None, own: "Setup | None" = None
+    ) -> None:
+        """`source` overrides the model's templates. `own` is the setup with those, whose vocabulary is shared."""
+        self.model, self.native, self.source = model, native, source
+        self._own = None if source is None else own or Setup(model, native)
+        self.base: Codec = self._own.base if self._own else Codec.of(model.vocabulary, model.end_ids, native)
+        self.sources = model.templates if source is None else {"default": source}
+        self._renderers: dict[str, Renderer] = {}
+        self._profiles: dict[str, Profile] = {}
+        if source is not None:
+            self.renderer("default")
+
+    def with_template(self, choice: TemplateChoice) -> "Setup":
+        return Setup(
+            self.model, self.native, template_source(choice, self.model.templates), self._own or self
+        )
+
+    def __reduce__(self) -> tuple[type["Setup"], tuple[Model, bool, str | None]]:
+        return Setup, (self.model, self.native, self.source)
+
+    def choose(self, has_tools: bool) -> str:
+        """The name of the template for a request."""
+        for name in ("tool_use", "default") if has_tools else ("default",):
+            if name in self.sources:
+                return name
+        if self.sources:
+            raise ModelError(
+                f"{self.model.name} has no default template. Pass template= with one of: {', '.join(self.sources)}."
+            )
+        fitting = [
+            row.name
+            for row in BUNDLED.values()
+            if all(self.base.lexicon.id_of(t) in self._fit_ids for t in row.needs)
+        ]
+        advice = (
+            f"These bundled ones fit its control tokens: {', '.join(fitting)}"
+            if fitting
+            else "No bundled one fits its control tokens"
+        )
+        raise ModelError(
+            f"{self.model.name} has no chat template. Pass template= with a name, a Path or Jinja source. {advice}."
+        )
+
+    @cached_property
+    def _fit_ids(self) -> frozenset[int]:
+        return self.base.for_template(
+            " ".join(token for row in BUNDLED.values() for token in row.needs)
+        ).control_ids
+
+    def renderer(self, name: str) -> Renderer:
+        if name not in self._renderers:
+            self._renderers[name] = Renderer(ChatTemplate(self.sources[name], self.model.token_variables))
+        return self._renderers[name]
+
+    def profile(self, name: str) -> Profile:
+        if name not in self._profiles:
+            ends = frozenset(map(self.codec.lexicon.spelling, self.end_ids))
+            self._profiles[name] = Profile(self.renderer(name), self.atoms, ends)
+        return self._profiles[name]
+
+    @cached_property
+    def working_renderers(self) -> list[Renderer]:
+        """A broken template must not stop the tokenizer from working. It fails when it is used."""
+        renderers = []
+        for name in self.sources:
+            try:
+                renderers.append(self.renderer(name))
+            except TemplateError:
+                continue
+        return renderers
+
+    @cached_property
+    def written_text(self) -> str:
+        return "\0".join(map(template_text, self.working_renderers))
+
+    @cached_property
+    def codec(self) -> Codec:
+        """It protects what the model's own templates write, too."""
+        return (self._own.codec if self._own else self.base).for_template(self.written_text)
+
+    @cached_property
+    def atoms(self) -> Atoms:
+        return Atoms(self.codec.control_pattern)
+
+    @cached_property
+    def terminators(self) -> list[str]:
+        """The markers at which the templates' assistant turns end."""
+        known = frozenset(map(self.codec.lexicon.spelling, self._known_end_ids))
+        found = []
+        for renderer in self.working_renderers:
+            framing = Framing(renderer.prober({}), self.atoms, known)
+            closing = framing.after_answer
+            found.append(closing.terminator or closing.midway)
+            if closing.is_borrowed:  # then a call ends at the marker of its result
+                found.append(framing.after_call.midway)
+        return list(filter(None, dict.fromkeys(found)))
+
+    @cached_property
+    def _known_end_ids(self) -> frozenset[int]:
+        return self.model.end_ids | controls.known_end_ids(self.base.lexicon)
+
+    @cached_property
+    def end_ids(self) -> frozenset[int]:
+        tokens = self.codec.controls
+        return self._known_end_ids | {tokens[text].id for text in self.terminators if text in tokens}
+
+    @cached_property
+    def token_texts(self) -> dict[bool, TokenTexts]:
+        """By whether special tokens show."""
+        bytes_of = self.codec.bytes_of
+        return {shown: TokenTexts(partial(bytes_of, special=shown), self.end_ids) for shown in (False, True)}
+
+
+def modelless(choice: TemplateChoice) -> Setup:
+    """A stand-in for a model, in which all that the template writes in the shape of a marker is a control token."""
+    source = template_source(choice, {})
+    row = BUNDLED.get(choice) if isinstance(choice, str) else None
+    variables = {"bos_token": row.bos_token, "eos_token": row.eos_token} if row else {}
+    markers = sorted(set(MARKER.findall(template_text(Renderer(ChatTemplate(source, variables))))))
+    added = tuple(AddedToken(token, text, special=True) for token, text in enumerate(markers))
+    return Setup(Model("", Vocabulary({}, [], added=added), {}, variables), source=source)

@@ -1,0 +1,199 @@
+"""Training samples: each assistant turn once, in the context that it would really have."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from promptkit.chat import pipeline
+from promptkit.chat.fitting import build_within_budget
+from promptkit.chat.framing import Framing
+from promptkit.chat.options import Job
+from promptkit.chat.prompt import Draft
+from promptkit.chat.setup import Setup
+from promptkit.chat.turns import Turn, find_turns
+from promptkit.errors import MessageError, PromptTooLongError, TemplateError
+from promptkit.messages import ASSISTANT_ROLES
+from promptkit.segments import Span
+from promptkit.template.losses import visible_length
+from promptkit.template.rendering import Rendering
+from promptkit.template.traced import TEMPLATE
+
+_ALWAYS_VERIFIED = 16
+_ADVICE = (
+    "Put reasoning in reasoning_content and calls in tool_calls, or, if the data is your own, "
+    "pass trusted_roles=('assistant',)."
+)
+
+
+@dataclass
+class _Sample:
+    rendering: Rendering
+    spans: list[Span]
+
+
+def training_samples(setup: Setup, job: Job) -> list[Draft]:
+    if job.leave_open:
+        raise MessageError(
+            "A training sample ends with a whole turn, so continue_final_message does not apply."
+        )
+    roles = [message["role"] for message in job.request.messages]
+    job = replace(job, generate=False)
+    whole = build_within_budget(setup, job)
+    kept = list(whole.rendering.roles)
+    # Nothing prompts a model to speak first, so an opening greeting is only context.
+    ends = [at + 1 for at, index in enumerate(kept) if at and roles[index] in ASSISTANT_ROLES]
+    if not ends:
+        return []
+    maker = _SampleMaker(setup, job, kept, whole.style.framing)
+    drafts = [maker.finish(sample) for sample in maker.samples(ends)]
+    for draft in drafts:
+        draft.dropped = whole.dropped
+    return drafts
+
+
+class _SampleMaker:
+    def __init__(self, setup: Setup, job: Job, kept: list[int], framing: Framing) -> None:
+        self._setup, self._job, self._kept, self._framing = setup, job, kept, framing
+
+    def samples(self, ends: list[int]) -> Iterator[_Sample]:
+        """`ends` gives the number of messages up to and with each assistant turn."""
+        if len(ends) > _ALWAYS_VERIFIED and (single := self._single_sample(ends)):
+            yield single
+            return
+        sample = self._last_turn(ends[0])
+        for end in ends[1:]:
+            longer = self._last_turn(end)
+            if _extends(longer, sample):
+                longer.spans[:0] = sample.spans
+            else:
+                yield sample
+            sample = longer
+        yield sample
+
+    def _single_sample(self, ends: list[int]) -> _Sample | None:
+        """Spares a long conversation a render for each turn, if every turn shows intact and spot checks agree."""
+        last = self._last_turn(ends[-1])
+        turns = find_turns(last.rendering, self._framing)[-len(ends) :]
+        if [turn.message for turn in turns] != [self._kept[end - 1] for end in ends]:
+            return None
+        if _lossy_messages(last.rendering, self._framing) or not all(
+            self._is_as_generated(last.rendering, t) for t in turns
+        ):
+            return None
+        spots = {0, len(ends) - 2, *(1 << power for power in range((len(ends) - 2).bit_length()))}
+        if not all(_extends(last, self._last_turn(ends[spot])) for spot in spots):
+            return None
+        return _Sample(last.rendering, [(turn.start, turn.end) for turn in turns])
+
+    def _is_as_generated(self, rendering: Rendering, turn: Turn) -> bool:
+        prompted = turn.header is not None and rendering.text.endswith(
+            turn.header.opening.prompt, 0, turn.start
+        )
+        return prompted and self._is_end(turn.terminator)
+
+    def _is_end(self, text: str) -> bool:
+        token = self._setup.codec.controls.get(text)
+        return token is not None and token.id in self._setup.end_ids
+
+    def _last_turn(self, end: int) -> _Sample:
+        """The generation prompt, then the turn's body and an EOG."""
+        setup, job, index = self._setup, self._job, self._kept[end - 1]
+        finished = pipeline.render(setup, job, self._kept[:end])
+        turn = next((turn for turn in find_turns(finished, self._framing) if turn.message == index), None)
+        if turn is None:
+            raise TemplateError(
+                f"The template writes no turn for messages[{index}], so it cannot be trained on."
+            )
+        if index in _lossy_messages(finished, self._framing):
+            raise TemplateError(
+                f"The template leaves out the reasoning of messages[{index}], so the sample would lose it. {_ADVICE}"
+            )
+        context = pipeline.render(setup, replace(job, generate=True), self._kept[: end - 1])
+        start = self._body_start(finished, turn)
+        ending = "" if self._is_end(turn.terminator) else self._end_token(index)
+        # Codes are given out in order, messages last, so the context's mean the same in the longer render.
+        rendering = replace(
+            finished,
+            text=context.text + finished.text[start : turn.end] + ending,
+            origins=context.origins + finished.origins[start : turn.end] + TEMPLATE * len(ending),
+            generated=(),
+        )
+        return _Sample(rendering, [(len(context.text), len(rendering.text))])
+
+    def _body_start(self, finished: Rendering, turn: Turn) -> int:
+        """Past whatever the body repeats of the part of the generation prompt that its own header lacks."""
+        if turn.header is None:
+            return turn.start
+        atoms, text = self._framing.atoms, finished.text
+        extra = turn.header.opening.prompt[turn.header.supplied_end - turn.header.start :]
+        if not extra.strip() or not turn.header.opening.is_own:
+            return turn.start
+        last = next(reversed(atoms.markers(extra)), "")
+        at = text.find(last, turn.start, turn.end) if last else -1
+        if at < 0 or not finished.source_at(at)[2]:
+            return turn.start
+        skipped = zip(text[turn.start : at], finished.origins[turn.start : at], strict=True)
+        if any(origin != TEMPLATE and not char.isspace() for char, origin in skipped):
+            raise TemplateError(
+                f"The generation prompt already holds {last!r}, so the model could not write the reasoning of "
+                f"messages[{turn.message}]. Turn thinking on, as with chat_template_kwargs={{'enable_thinking': True}}."
+            )
+        return at + len(atoms.common_prefix(text[at : turn.end], extra[extra.rindex(last) :]))
+
+    def _end_token(self, index: int) -> str:
+        framing, setup = self._framing, self._setup
+        closing = (
+            framing.after_call
+            if self._job.request.messages[index].get("tool_calls")
+            else framing.after_answer
+        )
+        for text in (
+            closing.midway,
+            framing.after_answer.terminator,
+            framing.after_answer.midway,
+            setup.model.token_variables.get("eos_token", ""),
+        ):
+            if self._is_end(text):
+                return text
+        raise TemplateError(
+            "The template writes no terminator and the model has no EOS token, so a turn cannot be ended."
+        )
+
+    def finish(self, sample: _Sample) -> Draft:
+        draft = pipeline.encode(self._setup, self._job, sample.rendering)
+        shift = len(draft.rendering.text) - len(sample.rendering.text)  # a BOS may have been added
+        draft.trained = [(start + shift, end + shift) for start, end in sample.spans]
+        for position, injection in draft.kept_as_text:
+            if any(start <= position < end for start, end in draft.trained):
+                raise MessageError(
+                    f"messages[{injection.message}] spells the control token {injection.token!r}, and the model "
+                    f"would be trained to write it as plain text. {_ADVICE}"
+                )
+        if self._job.max_tokens is not None and len(draft.ids) > self._job.max_tokens:
+            raise PromptTooLongError(
+                f"A sample needs {len(draft.ids)} tokens, and max_prompt_tokens is {self._job.max_tokens}."
+            )
+        return draft
+
+
+def _extends(longer: _Sample, sample: _Sample) -> bool:
+    """Whether the longer one keeps the other as its history, and trains only after it."""
+    return longer.rendering.text.startswith(sample.rendering.text, 0, longer.spans[-1][0])
+
+
+def _lossy_messages(rendering: Rendering, framing: Framing) -> set[int]:
+    """The assistant messages whose reasoning, in a field of its own or within the content, is not all there."""
+    has_reasoning, shows_reasoning, cut = set(), set(), set()
+    for number, (message, field, _, text) in enumerate(rendering.ledger.sources):
+        if message is None or rendering.roles[message] not in ASSISTANT_ROLES or not (text and text.strip()):
+            continue
+        printed = rendering.printed(number)
+        if field == "reasoning":
+            has_reasoning.add(message)
+            shows_reasoning.update([message] if printed else [])
+        elif field == "content" and visible_length(printed) < visible_length(text):
+            # A template that moves reasoning out of the content consumes only the markers around it.
+            markers = sum(map(len, framing.atoms.markers(text)))
+            cut.update(
+                [message] if markers and visible_length(printed) < visible_length(text) - markers else []
+            )
+    return (has_reasoning - shows_reasoning) | cut

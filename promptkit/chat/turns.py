@@ -1,0 +1,199 @@
+"""Finding the turns in a rendering, in one pass.
+
+Origins show where each message's data lies. Between them lies only the template's text, in which the
+framing shows where a header ends and where a terminator stands.
+"""
+
+import re
+from bisect import bisect_left
+from collections import deque
+from dataclasses import dataclass
+
+from promptkit.chat.framing import Framing, Header
+from promptkit.errors import TemplateError
+from promptkit.messages import ASSISTANT_ROLES
+from promptkit.spelling import any_of
+from promptkit.template.rendering import Rendering
+from promptkit.template.traced import UNKNOWN
+
+_GENERATED_FIELDS = ("content", "reasoning", "arguments", "name")
+_SPACES = re.compile(r"\s*")
+_NUMBERS_AND_PUNCTUATION = re.compile(f"{UNKNOWN}*")
+
+
+@dataclass(frozen=True)
+class Turn:
+    """What the model generates for an assistant message. One that a tool result interrupts has two."""
+
+    message: int
+    start: int
+    end: int
+    terminator: str
+    """What it ends with, or nothing if the template writes none here."""
+    header: Header | None
+
+
+@dataclass
+class Block:
+    """Consecutive data of one message, or of the tools or documents."""
+
+    message: int | None
+    start: int
+    end: int
+    first_word: int | None = None
+    last_word: int = 0
+    """With `first_word`, the extent of the data that a model would have generated."""
+
+
+def find_blocks(rendering: Rendering) -> list[Block]:
+    blocks: list[Block] = []
+    seen: set[int] = set()
+    for start, end, number in rendering.data_runs:
+        message, field, _, _ = rendering.ledger.sources[number]
+        if message is None and field == "other":
+            continue
+        if not blocks or blocks[-1].message != message:
+            blocks.append(Block(message, start, end))
+        block = blocks[-1]
+        block.end = end
+        # A call's name comes again in the header of its result, which is not the model's to write.
+        if field in _GENERATED_FIELDS and not (field == "name" and number in seen):
+            block.first_word = start if block.first_word is None else block.first_word
+            block.last_word = end
+        seen.add(number)
+    return blocks
+
+
+def find_turns(rendering: Rendering, framing: Framing) -> list[Turn]:
+    return _TurnFinder(rendering, framing).find()
+
+
+class _TurnFinder:
+    def __init__(self, rendering: Rendering, framing: Framing) -> None:
+        self._rendering, self._framing, self._text = rendering, framing, rendering.text
+        self._roles = rendering.roles
+        self._order = list(rendering.roles)
+        self._turns: list[Turn] = []
+        self._position = 0
+
+    def find(self) -> list[Turn]:
+        blocks = find_blocks(self._rendering)
+        speaking = {block.message for block in blocks if block.first_word is not None}
+        assistants = {index for index, role in self._roles.items() if role in ASSISTANT_ROLES}
+        wordless = deque(sorted(assistants - speaking))
+        for block, following in zip(blocks, [*blocks[1:], None], strict=False):
+            while wordless and block.message is not None and wordless[0] < block.message:
+                self._add_wordless(wordless.popleft(), block.start)
+            if block.message in assistants and block.first_word is not None:
+                self._add(block, following.start if following else len(self._text))
+            elif block.message not in wordless or block.message is None:
+                self._position = max(self._position, block.end)
+        for message in wordless:
+            self._add_wordless(message, len(self._text))
+        return self._turns
+
+    def _previous_role(self, message: int) -> str | None:
+        at = bisect_left(self._order, message)
+        return self._roles[self._order[at - 1]] if at else None
+
+    def _add(self, block: Block, limit: int) -> None:
+        assert block.message is not None and block.first_word is not None
+        resumes = bool(self._turns) and self._turns[-1].message == block.message
+        previous = "tool" if resumes else self._previous_role(block.message)
+        header = self._framing.find_header(self._text, self._position, block.first_word, previous)
+        if header:
+            start = header.supplied_end
+        elif previous in ASSISTANT_ROLES or not self._text[self._position : block.first_word].strip():
+            start = self._position
+        elif resumes or previous in (None, "system", "developer"):
+            start = block.first_word  # nothing ever prompts a model here, so only its words are certain
+        else:
+            raise TemplateError(
+                f"The template's header for messages[{block.message}] is not that of its generation prompt, so "
+                "the start of the turn is uncertain. Mark it with {% generation %} tags in the template."
+            )
+        if (
+            self._rendering.prefill_start is not None
+            and block.message == self._order[-1]
+            and limit == len(self._text)
+        ):
+            end, terminator = limit, ""
+        else:
+            end, terminator = self._find_end(block.last_word, limit)
+        self._turns.append(Turn(block.message, start, end, terminator, header))
+        self._position = end
+
+    def _add_wordless(self, message: int, limit: int) -> None:
+        header = self._framing.find_header(self._text, self._position, limit, self._previous_role(message))
+        if header:
+            end, terminator = self._find_end(header.supplied_end, limit)
+            if terminator or limit == len(self._text):
+                self._turns.append(Turn(message, header.supplied_end, end, terminator, header))
+                self._position = end
+
+    def _find_end(self, last_word: int, limit: int) -> tuple[int, str]:
+        framing, text = self._framing, self._text
+        if found := framing.enders.search(text, last_word, limit):
+            return found.end(), found[0]
+        answer, call = framing.after_answer, framing.after_call
+        if found := any_of([answer.midway, call.terminator]).search(text, last_word, limit):
+            return found.end(), found[0]
+        end = min(limit, _NUMBERS_AND_PUNCTUATION.match(self._rendering.origins, last_word).end())  # type: ignore[union-attr]
+        rest = text[end : min(limit, end + len(answer.text) + len(call.text))]
+        return end + max(
+            len(framing.atoms.common_prefix(rest, closing.text)) for closing in (answer, call)
+        ), ""
+
+
+def find_owners(
+    rendering: Rendering, framing: Framing, turns: list[Turn], first: int
+) -> list[tuple[int, int]]:
+    """The positions at which the text passes to another message's turn, or to -1. `first` is past the BOS."""
+    text = rendering.text
+    closers = any_of([framing.user_closer, framing.after_answer.terminator, framing.after_answer.midway])
+    parts: list[Turn | Block] = [*turns]
+    parts += [
+        b
+        for b in find_blocks(rendering)
+        if b.message is not None and rendering.roles[b.message] not in ASSISTANT_ROLES
+    ]
+    parts.sort(key=_start_of)
+    placed = {part.message for part in parts}
+
+    def after_spaces(position: int, limit: int) -> int:
+        return _SPACES.match(text, position, max(position, limit)).end()  # type: ignore[union-attr]
+
+    changes = [(0, -1)]
+    position = first
+    if parts and isinstance(parts[0], Block):  # a default system prompt belongs to no message
+        for closer in closers.finditer(text, first, parts[0].start):
+            position = (
+                closer.start()
+                if framing.after_answer.is_borrowed
+                else after_spaces(closer.end(), parts[0].start)
+            )
+    for part, following in zip(parts, [*parts[1:], None], strict=False):
+        assert part.message is not None
+        limit = _start_of(following) if following else len(text)
+        if isinstance(part, Turn):
+            empty_before = part.message - 1 in rendering.roles and part.message - 1 not in placed
+            changes += [(position, part.message - 1 if empty_before else -1), (_start_of(part), part.message)]
+            position = after_spaces(part.end, limit)
+            continue
+        changes.append((position, part.message))
+        if following is None:
+            prompt = framing.find_header(text, part.end, limit, rendering.roles[part.message])
+            position = prompt.start if prompt and prompt.opening.is_own else limit
+        elif isinstance(following, Turn):
+            position = limit
+        elif (found := closers.search(text, part.end, limit)) and not framing.after_answer.is_borrowed:
+            position = after_spaces(found.end(), limit)
+        else:
+            position = found.start() if found else after_spaces(part.end, limit)
+    return [*changes, (position, -1)]
+
+
+def _start_of(part: Turn | Block) -> int:
+    if isinstance(part, Turn) and part.header and part.header.opening.is_own:
+        return part.header.start
+    return part.start

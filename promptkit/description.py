@@ -1,0 +1,104 @@
+"""What promptkit needs to know of a model, whichever file format it came from."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+SPACE_SYMBOL = "▁"
+"""How SentencePiece-style vocabularies write a space."""
+
+
+@dataclass(frozen=True, slots=True)
+class AddedToken:
+    """A token matched whole, ahead of the merges. The flags mean what they do in `tokenizer.json`."""
+
+    id: int
+    text: str
+    special: bool = False
+    normalized: bool = False
+    lstrip: bool = False
+    rstrip: bool = False
+    single_word: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class UnicodeForm:
+    form: Literal["NFC", "NFD", "NFKC", "NFKD"]
+
+
+@dataclass(frozen=True, slots=True)
+class Replace:
+    old: str
+    new: str
+
+
+@dataclass(frozen=True, slots=True)
+class Split:
+    """Cuts at the matches of an Oniguruma pattern, as the `tokenizers` step of that name does."""
+
+    pattern: str
+    behavior: str = "Isolated"
+    invert: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Prefix:
+    """Puts `text` before each piece that lacks it, or only at the very start of the input."""
+
+    text: str
+    first_only: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class ToBytes:
+    """Rewrites each piece as its UTF-8 bytes, in GPT-2's printable alphabet."""
+
+
+Normalizer = UnicodeForm | Replace
+PreTokenizer = Split | Replace | Prefix | ToBytes
+
+
+@dataclass(frozen=True, eq=False)
+class Vocabulary:
+    """A BPE tokenizer, as data."""
+
+    pieces: dict[str, int]
+    """The tokens that merging can produce."""
+    merges: list[str] | None = None
+    """Pairs as `"left right"`, best first. Without them, pairs merge by the score of the result."""
+    scores: list[float] = field(default_factory=list)
+    added: tuple[AddedToken, ...] = ()
+    prepend: str = ""
+    """Put before every stretch of text between added tokens, ahead of the normalizers."""
+    normalizers: tuple[Normalizer, ...] = ()
+    pre_tokenizers: tuple[PreTokenizer, ...] = ()
+    ignore_merges: bool = False
+    """A word that is a token is taken whole."""
+    byte_fallback: bool = False
+    has_unknown: bool = False
+    """The reference gives an unknown-token id, where it otherwise drops what it cannot spell."""
+    bos_id: int | None = None
+    eos_id: int | None = None
+    leading_ids: tuple[int, ...] = ()
+    trailing_ids: tuple[int, ...] = ()
+    """With `leading_ids`, what the file asks to have put around a text."""
+
+    @property
+    def byte_level(self) -> bool:
+        return ToBytes() in self.pre_tokenizers
+
+    @property
+    def has_space_prefix(self) -> bool:
+        return bool(self.prepend) or any(isinstance(step, Prefix) for step in self.pre_tokenizers)
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    name: str
+    vocabulary: Vocabulary
+    templates: dict[str, str] = field(default_factory=dict)
+    """Jinja source by name. The model's main template is named `default`."""
+    token_variables: dict[str, str] = field(default_factory=dict)
+    """`bos_token` and its kin."""
+    end_ids: frozenset[int] = frozenset()
+    """The end-of-generation tokens that the files declare."""
+    lacks_pre_tokenizer: bool = False

@@ -1,0 +1,1 @@
+"""The only readers of model files: each gives a format-neutral description."""

@@ -1,0 +1,53 @@
+"""Reading a model's small files, with errors that name the cause."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from promptkit.errors import ModelError
+
+_LFS_POINTER = b"version https://git-lfs"
+_MAX_FILE_BYTES = 256 << 20
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turns a failure to read `path` into a `ModelError`."""
+    try:
+        yield
+    except FileNotFoundError:
+        raise ModelError(f"{path}: no such file or folder. Check the path.") from None
+    except OSError as error:
+        raise ModelError(f"{path} cannot be read: {error.strerror or error}.") from error
+    except UnicodeDecodeError as error:
+        raise ModelError(f"{path} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from error
+
+
+def first_bytes(path: Path) -> bytes:
+    with reading(path), path.open("rb") as file:
+        start = file.read(64)
+    if start.startswith(_LFS_POINTER):
+        raise ModelError(f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull`.")
+    return start
+
+
+def read_text(path: Path) -> str:
+    first_bytes(path)
+    with reading(path):
+        if path.stat().st_size > _MAX_FILE_BYTES:
+            raise ModelError(f"{path} is larger than {_MAX_FILE_BYTES >> 20} MB, so it is no tokenizer file.")
+        return path.read_text(encoding="utf-8-sig")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise ModelError(
+            f"{path} is not valid JSON ({error}). It may be truncated: fetch it again."
+        ) from error
+    if not isinstance(content, dict):
+        raise ModelError(f"{path} must hold a JSON object, not {type(content).__name__}.")
+    return content

@@ -1,0 +1,166 @@
+"""The header of a GGUF file, and nothing past it.
+
+`gguf.GGUFReader` builds an array object for each token, which takes tens of times as long.
+"""
+
+import mmap
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gguf.constants import GGUF_DEFAULT_ALIGNMENT, GGUFValueType, Keys
+
+from promptkit.errors import ModelError
+from promptkit.formats.files import first_bytes, reading
+
+_FORMATS = {
+    GGUFValueType.UINT8: "B",
+    GGUFValueType.INT8: "b",
+    GGUFValueType.UINT16: "H",
+    GGUFValueType.INT16: "h",
+    GGUFValueType.UINT32: "I",
+    GGUFValueType.INT32: "i",
+    GGUFValueType.UINT64: "Q",
+    GGUFValueType.INT64: "q",
+    GGUFValueType.FLOAT32: "f",
+    GGUFValueType.FLOAT64: "d",
+    GGUFValueType.BOOL: "?",
+}
+# The largest real headers hold 1.5 million values in 20 MB.
+_MAX_HEADER_BYTES = 128 << 20
+_MAX_VALUES = 6_000_000
+_MAX_ENTRIES = 100_000
+
+
+@dataclass(frozen=True, slots=True)
+class Field:
+    value: Any
+    type: GGUFValueType
+    item_type: GGUFValueType | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Tensor:
+    name: str
+    shape: tuple[int, ...]
+    type: int
+    start: int
+    """The position of its data in the file."""
+
+
+def read_fields(path: Path) -> dict[str, Field]:
+    with _open(path) as reader:
+        return reader.fields()
+
+
+def read_tensors(path: Path) -> list[Tensor]:
+    with _open(path) as reader:
+        return reader.tensors(reader.fields())
+
+
+@contextmanager
+def _open(path: Path) -> Iterator["_Reader"]:
+    if not first_bytes(path).startswith(b"GGUF"):
+        raise ModelError(f"{path} is not a GGUF file: it does not start with the letters GGUF.")
+    with reading(path), path.open("rb") as file:
+        size = min(path.stat().st_size, _MAX_HEADER_BYTES)
+        with mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ) as data:
+            try:
+                yield _Reader(path, data)
+            except (struct.error, OverflowError):
+                raise _damaged(path, "its header is cut short, or gives an absurd length") from None
+
+
+def _damaged(path: Path, cause: str) -> ModelError:
+    return ModelError(f"{path} is truncated or damaged: {cause}. Fetch it again.")
+
+
+class _Reader:
+    def __init__(self, path: Path, data: mmap.mmap) -> None:
+        self._path, self._data = path, data
+        self._position = len(b"GGUF")
+        self._values_left = _MAX_VALUES
+        version = self._number("I")
+        if version not in (2, 3):
+            kind = "big-endian" if version in (2 << 24, 3 << 24) else f"version {version}"
+            raise ModelError(f"{path} is a {kind} GGUF file. Convert it to little-endian version 2 or 3.")
+        self._tensor_count, self._field_count = self._numbers("Q", 2)
+        if max(self._tensor_count, self._field_count) > _MAX_ENTRIES:
+            raise _damaged(path, f"it claims {self._tensor_count:,} tensors and {self._field_count:,} keys")
+
+    def fields(self) -> dict[str, Field]:
+        fields: dict[str, Field] = {}
+        for _ in range(self._field_count):
+            key = self._strings(1)[0]
+            if key in fields:
+                raise _damaged(self._path, f"the key {key[:80]!r} comes twice")
+            kind = self._type()
+            if kind == GGUFValueType.ARRAY:
+                item_type = self._type()
+                fields[key] = Field(self._values(item_type, self._number("Q")), kind, item_type)
+            else:
+                fields[key] = Field(self._values(kind, 1)[0], kind)
+        return fields
+
+    def tensors(self, fields: dict[str, Field]) -> list[Tensor]:
+        entries = [
+            (
+                self._strings(1)[0],
+                tuple(self._values(GGUFValueType.UINT64, self._number("I"))),
+                *self._numbers("IQ", 1),
+            )
+            for _ in range(self._tensor_count)
+        ]
+        alignment = (
+            fields[Keys.General.ALIGNMENT].value
+            if Keys.General.ALIGNMENT in fields
+            else GGUF_DEFAULT_ALIGNMENT
+        )
+        if type(alignment) is not int or alignment <= 0:
+            raise _damaged(self._path, f"its alignment is {alignment!r:.40}")
+        data_start = self._position + -self._position % alignment
+        return [Tensor(name, shape, kind, data_start + offset) for name, shape, kind, offset in entries]
+
+    def _type(self) -> GGUFValueType:
+        code = self._number("I")
+        try:
+            return GGUFValueType(code)
+        except ValueError:
+            raise _damaged(self._path, f"{code} is no value type") from None
+
+    def _values(self, kind: GGUFValueType, count: int) -> list[Any]:
+        self._values_left -= count
+        if self._values_left < 0:
+            raise _damaged(self._path, f"it claims an array of {count:,} values")
+        if kind == GGUFValueType.ARRAY:
+            raise _damaged(self._path, "it holds an array of arrays")
+        return (
+            self._strings(count)
+            if kind == GGUFValueType.STRING
+            else list(self._numbers(_FORMATS[kind], count))
+        )
+
+    def _number(self, code: str) -> int:
+        return int(self._numbers(code, 1)[0])
+
+    def _numbers(self, code: str, count: int) -> tuple[Any, ...]:
+        layout = struct.Struct(f"<{count}{code}")
+        values = layout.unpack_from(self._data, self._position)
+        self._position += layout.size
+        return values
+
+    def _strings(self, count: int) -> list[str]:
+        data, position, size = self._data, self._position, len(self._data)
+        length_at = struct.Struct("<Q").unpack_from
+        strings = []
+        for _ in range(count):
+            start = position + 8
+            position = start + length_at(data, position)[0]
+            if position > size:
+                raise OverflowError
+            strings.append(data[start:position].decode("utf-8", "surrogateescape"))
+        self._position = position
+        return strings

@@ -1,0 +1,48 @@
+"""The makings of the small conversations that show what a template does."""
+
+import re
+from typing import Any
+
+from promptkit.messages import Message
+
+WORD = re.compile("zq[a-z]+")
+# Words that no template writes, and that survive its escaping.
+SYSTEM, QUESTION, ANSWER, FOLLOW_UP, THOUGHT, RESULT = (
+    "zqsystem",
+    "zqquestion",
+    "zqanswer",
+    "zqmore",
+    "zqthought",
+    "zqresult",
+)
+NAME, OTHER_NAME, KEY, OTHER_KEY, VALUE, OTHER_VALUE = (
+    "zqfirst",
+    "zqsecond",
+    "zqkey",
+    "zqlabel",
+    "zqvalue",
+    "zqword",
+)
+CALL_ID, OTHER_CALL_ID = "zqcallida", "zqcallidb"  # Mistral insists on nine letters or digits
+
+_PROPERTIES = {key: {"type": "string", "description": "A text."} for key in (KEY, OTHER_KEY)}
+_SCHEMA = {"type": "object", "properties": _PROPERTIES, "required": [KEY]}
+TOOLS = [
+    {"type": "function", "function": {"name": name, "description": "Does a thing.", "parameters": _SCHEMA}}
+    for name in (NAME, OTHER_NAME)
+]
+
+
+def says(role: str, content: Any, **more: Any) -> Message:
+    return {"role": role, "content": content, **more}
+
+
+def call(arguments: Any, name: str = NAME, call_id: str = CALL_ID) -> Message:
+    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+ASKS = says("user", QUESTION)
+ANSWERS = says("assistant", ANSWER)
+FOLLOWS_UP = says("user", FOLLOW_UP)
+CALLS = says("assistant", "", tool_calls=[call({KEY: VALUE})])
+RETURNS = says("tool", RESULT, tool_call_id=CALL_ID, name=NAME)

@@ -1,0 +1,1 @@
+"""Generated ids to text, reasoning and tool calls."""

@@ -1,0 +1,119 @@
+"""The shape of messages and tools. Unknown keys are welcome, and reach the template."""
+
+import re
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, TypeAdapter, ValidationError, model_validator
+
+from promptkit.errors import MessageError
+from promptkit.messages import TOOL_ROLES, is_structured
+
+_BREAKS_A_HEADER = re.compile("[\"'<>=\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
+_MEDIA_KEYS = ("image", "image_url", "audio", "audio_url", "input_audio", "video", "video_url", "file")
+
+
+def _printable_raw(text: str) -> str:
+    if found := _BREAKS_A_HEADER.search(text):
+        raise ValueError(
+            f"holds {found[0]!r}, which templates would print raw inside a header or JSON. Remove it"
+        )
+    return text
+
+
+def _not_empty(text: str) -> str:
+    if not text:
+        raise ValueError("is empty. Give the function's name")
+    return text
+
+
+Identifier = Annotated[str, AfterValidator(_printable_raw)]
+FunctionName = Annotated[Identifier, AfterValidator(_not_empty)]
+
+
+class _Open(BaseModel):
+    model_config = ConfigDict(strict=True, extra="allow")
+
+
+class Function(_Open):
+    name: FunctionName
+    arguments: Any = None
+
+    @model_validator(mode="after")
+    def _check_arguments(self) -> Self:
+        if not isinstance(self.arguments, str | dict | None):
+            raise ValueError("has arguments that are neither a JSON string nor a mapping")
+        return self
+
+
+class Named(_Open):
+    """A tool or a call to one, with its function nested or laid flat."""
+
+    id: Identifier | None = None
+    name: FunctionName | None = None
+    function: Function | None = None
+
+    @model_validator(mode="after")
+    def _check_name(self) -> Self:
+        if self.function is None and self.name is None:
+            raise ValueError("has no name. Write it as {'type': 'function', 'function': {'name': ...}}")
+        return self
+
+
+class Part(_Open):
+    type: str | None = None
+    text: str | None = None
+
+    @model_validator(mode="after")
+    def _check_text(self) -> Self:
+        if self.type == "text" and self.text is None:
+            raise ValueError("is a text part with no 'text'")
+        media = [key for key in _MEDIA_KEYS if (self.model_extra or {}).get(key) is not None]
+        if media and self.text is not None and self.type in ("text", None):
+            raise ValueError(
+                f"has both text and {media[0]!r}, and templates would lose one. Make it two parts"
+            )
+        return self
+
+
+class Message(_Open):
+    role: str
+    name: Identifier | None = None
+    tool_call_id: Identifier | None = None
+    tool_calls: list[Named] | None = None
+    reasoning_content: str | None = None
+
+
+_PARTS = TypeAdapter(list[Part])
+_TOOLS = TypeAdapter(list[Named])
+_MESSAGE = TypeAdapter(Message)
+
+
+def check_message(message: Any, place: str) -> None:
+    _check(_MESSAGE, message, place)
+    role, content = message["role"], message.get("content")
+    if content is None:
+        if role in ("user", "system", "developer") and message.keys() <= {"role", "content", "name"}:
+            raise MessageError(f"{place}.content is missing. Give a string or a list of parts.")
+    elif role in TOOL_ROLES and is_structured(content):
+        pass  # templates print a tool's result as JSON
+    elif isinstance(content, list):
+        _check(_PARTS, content, f"{place}.content")
+    elif not isinstance(content, str):
+        raise MessageError(
+            f"{place}.content must be a string or a list of parts, not {type(content).__name__}."
+        )
+
+
+def check_tools(tools: Any) -> None:
+    _check(_TOOLS, tools, "tools")
+
+
+def _check(schema: TypeAdapter[Any], value: Any, place: str) -> None:
+    try:
+        schema.validate_python(value)
+    except ValidationError as failure:
+        error = failure.errors(include_input=False)[0]
+        place += "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in error["loc"])
+        problem = {"missing": "is missing", "model_type": "must be a dict"}.get(error["type"], error["msg"])
+        problem = problem.removeprefix("Value error, ").replace("Input should be a valid", "must be a")
+        raise MessageError(f"{place} {problem}.") from None

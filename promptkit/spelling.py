@@ -1,0 +1,49 @@
+"""Finding token spellings in text."""
+
+import re
+from collections.abc import Iterable
+from itertools import groupby
+from os.path import commonprefix
+
+WHITE_SPACE = (
+    "\t\n\v\f\r \x85\xa0\u1680\u2000\u2001\u2002\u2003\u2004\u2005\u2006\u2007\u2008\u2009\u200a"
+    "\u2028\u2029\u202f\u205f\u3000"
+)
+"""Unicode's White_Space. Python's own idea of it also takes in U+001C to U+001F."""
+
+MARKER = re.compile(r"<[^<>\s]{1,80}>|\[/?[A-Z][A-Z_]{1,40}\]")
+"""The look of a marker, whether or not a vocabulary has a token for it."""
+
+END_TOKENS = frozenset(
+    "</s> <eos> <EOT> [EOS] [EOT] [e~[ <end_of_turn> <end_of_utterance> <turn|> <|tool_response> <|call|> "
+    "<|calls|> <|end|> <|end_of_text|> <|endoftext|> <|eom_id|> <|eot|> <|eot_id|> <|flush|> <|im_end|> "
+    "<|return|> <|END_OF_TURN_TOKEN|> <｜end▁of▁sentence｜>".split()
+)
+"""Spellings that end a generation in the vocabularies that make control tokens of them."""
+
+LONE_SURROGATE = re.compile("[\ud800-\udfff]")
+
+_MAX_BRANCHING_DEPTH = 24
+
+
+def any_of(spellings: Iterable[str]) -> re.Pattern[str]:
+    """A pattern for the leftmost, longest of `spellings`.
+
+    It is shaped as a trie, so that thousands of tokens cost hardly more than a few.
+    """
+    words = sorted(set(spellings) - {""})
+    return re.compile(_trie(words, 0) if words else "(?!)")
+
+
+def _trie(words: list[str], depth: int) -> str:
+    if depth == _MAX_BRANCHING_DEPTH or len(words) == 1:
+        return "(?:" + "|".join(map(re.escape, sorted(words, key=len, reverse=True))) + ")"
+    shared = commonprefix(words)
+    rests = [word[len(shared) :] for word in words]
+    branches = [_trie(list(group), depth + 1) for _, group in groupby(filter(None, rests), lambda r: r[0])]
+    return f"{re.escape(shared)}(?:{'|'.join(branches)}){'' if rests[0] else '?'}"
+
+
+def without_surrogates(text: str) -> str:
+    """`text` with U+FFFD for each lone surrogate, which UTF-8 cannot hold."""
+    return text if text.isascii() else LONE_SURROGATE.sub("\ufffd", text)

@@ -1,0 +1,141 @@
+"""What one render may spend. Templates come from strangers."""
+
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
+from time import monotonic, thread_time
+from typing import Any, TypeVar
+
+from promptkit.template.traced import OverBudget, Traced, lift
+
+T = TypeVar("T")
+
+# Some real templates rescan all earlier messages for each one, hence so many steps for each value.
+_BASE_STEPS, _STEPS_PER_VALUE = 1_000_000, 1_000
+_BASE_MEMORY, _MEMORY_PER_CHARACTER, _MEMORY_PER_VALUE = 100_000_000, 4, 2_000
+# A step can scan millions of characters, so the count of steps alone does not bound the time.
+BASE_SECONDS, _SECONDS_PER_VALUE, _SECONDS_PER_CHARACTER = 3.0, 1e-4, 1e-7
+
+_STRING_OVERHEAD = 100
+_LEASED_LENGTH = 1_000
+_ITEMS_PER_STEP = 16
+_MAX_INTEGER_BITS = 20_000
+_VIEWS: tuple[type[Any], ...] = (type({}.keys()), type({}.values()), type({}.items()))
+
+
+class Budget:
+    __slots__ = ("_check_clock_at", "_cpu_limit", "memory", "steps")
+
+    def __init__(self, values: int, characters: int, base_seconds: float = BASE_SECONDS) -> None:
+        self.steps = _BASE_STEPS + _STEPS_PER_VALUE * values
+        self.memory = _BASE_MEMORY + _MEMORY_PER_CHARACTER * characters + _MEMORY_PER_VALUE * values
+        seconds = base_seconds + _SECONDS_PER_VALUE * values + _SECONDS_PER_CHARACTER * characters
+        self._cpu_limit = thread_time() + seconds
+        self._check_clock_at = monotonic() + seconds
+
+    def check(self) -> None:
+        if self.steps < 0:
+            raise OverBudget("The template exceeds its budget of steps. It may loop without end")
+        # Only this thread's own time counts, so a busy machine fails no render. That clock is slower to read.
+        self._check_clock_at = monotonic() + self._cpu_limit - thread_time()
+        if thread_time() >= self._cpu_limit:
+            raise OverBudget("The template exceeds its budget of time. It may loop without end")
+
+
+class _Lease:
+    __slots__ = ("_budget", "_size")
+
+    def __init__(self, budget: Budget, size: int) -> None:
+        self._budget, self._size = budget, size
+
+    def __del__(self) -> None:
+        self._budget.memory += self._size
+
+
+current: ContextVar[Budget] = ContextVar("budget")
+
+
+def spend(steps: int = 1) -> None:
+    budget = current.get()
+    budget.steps -= steps
+    if budget.steps < 0 or monotonic() > budget._check_clock_at:
+        budget.check()
+
+
+def keep_text(text: Traced) -> Traced:
+    """Charges for a new string. A long one is refunded when freed, as templates that accumulate text need."""
+    budget, size = current.get(), len(text)
+    if size >= _LEASED_LENGTH:
+        if hasattr(text, "lease"):
+            return text
+        text.lease = _Lease(budget, size)
+        spend()
+    budget.memory -= size + _STRING_OVERHEAD
+    if budget.memory < 0:
+        raise OverBudget("The template exceeds its budget of memory")
+    return text
+
+
+def keep(value: Any) -> Any:
+    """Charges for the result of an operation."""
+    if isinstance(value, str):
+        return keep_text(lift(value))
+    if isinstance(value, list | tuple | dict):
+        spend_on_items(len(value))
+    elif isinstance(value, int):
+        check_bits(value.bit_length())
+    elif isinstance(value, Iterator) and not hasattr(value, "index0"):  # the loop variable is an iterator too
+        return metered(value)
+    return value
+
+
+def spend_on_items(count: int) -> None:
+    spend(1 + max(count, 0) // _ITEMS_PER_STEP)
+
+
+def check_bits(bits: int) -> None:
+    if bits > _MAX_INTEGER_BITS:
+        raise OverBudget("The template computes a number too large for its budget")
+
+
+def metered(items: Iterable[T]) -> Iterator[T]:
+    for item in items:
+        spend()
+        yield item
+
+
+def leaves(value: Any, sort_keys: bool = False) -> tuple[list[str], int]:
+    """The strings in `value`, in the order in which they print, and the count of all its values.
+
+    It pays its way, so that a list which holds another many times over is refused before Python walks it.
+    """
+    strings: list[str] = []
+    count = 0
+
+    def walk(items: Any) -> None:
+        nonlocal count
+        count += len(items)
+        spend(1 + len(items) // 4)
+        if isinstance(items, dict):
+            items = [
+                each for pair in (sorted(items.items()) if sort_keys else items.items()) for each in pair
+            ]
+        for item in items:
+            if isinstance(item, str):
+                strings.append(item)
+            elif isinstance(item, _CONTAINERS):
+                walk(item)
+            elif isinstance(item, int):
+                count += item.bit_length() // 24
+
+    walk((value,))
+    return strings, count
+
+
+_CONTAINERS = (dict, list, tuple, *_VIEWS)
+
+
+def weigh(value: T) -> T:
+    """Charges for an operation that goes through all of `value`, such as a comparison."""
+    if isinstance(value, _CONTAINERS):
+        spend(sum(map(len, leaves(value)[0])) // 10_000)
+    return value

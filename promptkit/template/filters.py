@@ -1,0 +1,227 @@
+"""Jinja's filters and tests, made to keep origins and to pay for their work.
+
+Most of Jinja's string filters call the string's own methods, and so keep origins as they are.
+"""
+
+import json
+import re
+from collections.abc import Callable, Iterable
+from functools import wraps
+from typing import Any
+
+from jinja2 import Environment, Undefined, pass_environment
+from jinja2.defaults import DEFAULT_FILTERS, DEFAULT_TESTS
+from jinja2.filters import make_attrgetter
+
+from promptkit.errors import TemplateError
+from promptkit.template import markup
+from promptkit.template.budget import (
+    check_bits,
+    keep,
+    keep_text,
+    leaves,
+    metered,
+    spend,
+    spend_on_items,
+    weigh,
+)
+from promptkit.template.printing import percent_format, sole_origin, text_of, tojson, with_origin
+from promptkit.template.traced import TEMPLATE, Traced, concat, plain, uniform
+
+Function = Callable[..., Any]
+
+_NEWLINE = uniform("\n", TEMPLATE)
+_NOTHING = uniform("", TEMPLATE)
+_WORD_START = re.compile(r"(?<![^-\s({\[<])[^-\s({\[<]")
+_SHORT_TEXT = 100_000
+
+
+@pass_environment
+def _join(environment: Environment, value: Iterable[Any], d: Any = _NOTHING, attribute: Any = None) -> Traced:
+    items = (
+        metered(value) if attribute is None else map(make_attrgetter(environment, attribute), metered(value))
+    )
+    return markup.unsafe(text_of(d)).join(map(text_of, items))
+
+
+def _trim(value: Any, chars: str | None = None) -> Traced:
+    text = text_of(value)
+    trimmed = text.strip(check_search(text, chars))
+    return text if trimmed is text else keep_text(trimmed)
+
+
+def _replace(s: Any, old: Any, new: Any, count: int | None = None) -> Traced:
+    return Traced.replace(text_of(s), text_of(old), text_of(new), -1 if count is None else count)
+
+
+def _format(value: Any, *args: Any, **kwargs: Any) -> Traced:
+    if args and kwargs:
+        raise TypeError("format takes positional or keyword arguments, not both")
+    return percent_format(text_of(value), kwargs or args)
+
+
+def _indent(s: str, width: int | str = 4, first: bool = False, blank: bool = False) -> Traced:
+    margin = width if isinstance(width, str) else uniform(" ", TEMPLATE) * width
+    head, *rest = concat((s, _NEWLINE)).splitlines()
+    pieces = [margin, head] if first else [head]
+    for line in metered(rest):
+        pieces += [_NEWLINE, margin, line] if line or blank else [_NEWLINE]
+    return markup.safe(concat(pieces)) if isinstance(s, markup.Safe) else concat(pieces)
+
+
+def _title(s: Any) -> Traced:
+    text = text_of(s)
+    starts = [match.start() for match in metered(_WORD_START.finditer(text))]
+    words = [text[start:end] for start, end in zip(starts, [*starts[1:], len(text)], strict=False)]
+    lead = text[: starts[0]] if starts else text
+    return concat([lead, *(part for word in words for part in (word[:1].upper(), word[1:].lower()))])
+
+
+def _from_json(value: str) -> Any:
+    return with_origin(json.loads(_short(value, 40 * _SHORT_TEXT)), sole_origin(value))
+
+
+def _list(value: Any) -> list[Any]:
+    return list(value if isinstance(value, list | tuple | dict) else metered(value))
+
+
+@pass_environment
+def _sum(environment: Environment, iterable: Any, attribute: Any = None, start: Any = 0) -> Any:
+    for item in iterable if attribute is None else map(make_attrgetter(environment, attribute), iterable):
+        start = keep(start + item)
+    return start
+
+
+def check_search(text: str, needle: Any) -> Any:
+    """Charges for the searches that can cost the product of both lengths."""
+    if isinstance(needle, str):
+        spend(len(text) * len(needle) // 1_000)
+    return needle
+
+
+def _short(value: Any, limit: int = _SHORT_TEXT) -> Any:
+    strings, count = leaves(value)
+    if sum(map(len, strings)) + count > limit:
+        raise TemplateError(
+            f"The template passes a costly filter more than its budget of {limit:,} characters"
+        )
+    spend_on_items(sum(map(len, strings)))
+    return value
+
+
+def _charged(function: Function, before: Callable[[Any], Any] | None = None) -> Function:
+    """`function`, with `before` applied to each argument, and its result paid for."""
+
+    @wraps(function)
+    def charged(*args: Any, **kwargs: Any) -> Any:
+        if before is not None:
+            args, kwargs = tuple(map(before, args)), {name: before(value) for name, value in kwargs.items()}
+        return keep(function(*args, **kwargs))
+
+    return charged
+
+
+def _comparable(value: Any) -> Any:
+    """An argument of a filter that compares or hashes whole items."""
+    if isinstance(value, str):
+        spend_on_items(len(value) * 4)
+    elif hasattr(value, "__next__") and not isinstance(value, Undefined):
+        value = list(metered(value))
+    return weigh(value)
+
+
+def _modest(value: Any) -> Any:
+    """An argument of a filter whose work or result grows faster than its input."""
+    if isinstance(value, int):
+        check_bits(abs(value))
+    return _short(_comparable(value), _SHORT_TEXT // 10)
+
+
+def _realigned(function: Function) -> Function:
+    """For filters that only rearrange or drop white space: the other characters keep their origins."""
+
+    @wraps(function)
+    def realigned(*args: Any, **kwargs: Any) -> Any:
+        source = next(text_of(arg) for arg in args if not isinstance(arg, Environment))
+        text = plain(function(*args, **kwargs))
+        kept = [char for char in source if not char.isspace()]
+        if "".join(text.split()) != "".join(kept):
+            return text
+        kept.reverse()
+        return concat([uniform(char, TEMPLATE) if char.isspace() else kept.pop() for char in text])
+
+    return realigned
+
+
+def _comparing(test: Function) -> Function:
+    def weighed(left: Any, right: Any) -> Any:
+        return test(left, right) if isinstance(left, str) else test(weigh(left), weigh(right))
+
+    return weighed
+
+
+_UNCHARGED = ("count", "d", "default", "first", "last", "length")
+_LAZY = ("items", "map", "reject", "rejectattr", "reverse", "select", "selectattr")
+_TEXTUAL = ("capitalize", "center", "lower", "upper", "truncate", "abs", "int", "float", "attr")
+_COMPARING = ("dictsort", "groupby", "max", "min", "sort", "unique", "random", "wordcount")
+_COMPARING_TESTS = (
+    "==",
+    "eq",
+    "equalto",
+    "!=",
+    "ne",
+    ">",
+    "gt",
+    "greaterthan",
+    ">=",
+    "ge",
+    "<",
+    "lt",
+    "lessthan",
+    "<=",
+    "le",
+    "in",
+)
+
+_OWN: dict[str, Function] = {
+    "join": _join,
+    "replace": _replace,
+    "format": _format,
+    "indent": _indent,
+    "title": _title,
+    "list": _list,
+    "sum": _sum,
+    "safe": markup.safe,
+    "e": markup.escape,
+    "escape": markup.escape,
+    "forceescape": markup.force_escape,
+}
+
+
+def _printable(value: Any) -> Any:
+    return text_of(value) if isinstance(value, dict | list | tuple) else value
+
+
+FILTERS: dict[str, Function] = {
+    **{name: _charged(function, _modest) for name, function in DEFAULT_FILTERS.items()},
+    **{name: DEFAULT_FILTERS[name] for name in _UNCHARGED},
+    **{name: _charged(DEFAULT_FILTERS[name]) for name in _LAZY},
+    **{name: _charged(DEFAULT_FILTERS[name], _printable) for name in _TEXTUAL},
+    **{name: _charged(DEFAULT_FILTERS[name], _comparable) for name in _COMPARING},
+    **{name: _charged(function) for name, function in _OWN.items()},
+    **dict.fromkeys(("from_json", "fromjson"), _charged(lambda value: weigh(_from_json(value)))),
+    "wordwrap": _charged(_realigned(DEFAULT_FILTERS["wordwrap"]), _modest),
+    "string": text_of,
+    "tojson": tojson,
+    "trim": _trim,
+}
+TESTS: dict[str, Function] = {
+    **DEFAULT_TESTS,
+    **{name: _comparing(DEFAULT_TESTS[name]) for name in _COMPARING_TESTS},
+    **{name: _charged(DEFAULT_TESTS[name], _printable) for name in ("lower", "upper")},
+    # These apply `%`, which on a string would format it without a budget.
+    **{
+        name: _charged(DEFAULT_TESTS[name], lambda v: [v] if isinstance(v, str) else v)
+        for name in ("odd", "even", "divisibleby")
+    },
+}

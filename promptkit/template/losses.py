@@ -1,0 +1,59 @@
+"""Finding the input that did not reach the prompt."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from promptkit.template.rendering import Rendering
+
+
+@dataclass
+class Losses:
+    """Messages, by index, and other input that the template left out."""
+
+    whole: set[int] = field(default_factory=set)
+    partial: set[int] = field(default_factory=set)
+    calls: list[tuple[int, str]] = field(default_factory=list)
+    fields: list[str] = field(default_factory=list)
+
+
+def find_losses(rendering: Rendering) -> Losses:
+    losses = Losses()
+    doubts = list(_not_evidently_whole(rendering))
+    if not doubts:
+        return losses
+    sources = rendering.ledger.sources
+    for number in doubts:
+        message, kind, _, text = sources[number]
+        printed = rendering.printed(number)
+        if message is None:
+            losses.fields += [] if printed else [kind]
+        elif kind == "name":
+            losses.calls += [] if printed else [(message, text or "")]
+        elif not printed or visible_length(printed) < visible_length(text or ""):
+            losses.partial.add(message)
+    shown = {sources[number][0] for number in rendering.spans_by_source if sources[number][1] == "content"}
+    losses.whole = losses.partial - shown
+    losses.partial &= shown  # type: ignore[arg-type]
+    return losses
+
+
+def visible_length(text: str) -> int:
+    return sum(map(len, text.split()))
+
+
+def _not_evidently_whole(rendering: Rendering) -> Iterator[int]:
+    """The sources that one quick pass does not find in order and in one piece, white space aside."""
+    origins, position, misses = rendering.origins, 0, 0
+    for number, (message, kind, _, text) in enumerate(rendering.ledger.sources):
+        if kind not in ("content", "name", "tools", "documents") or (
+            text is not None and not (length := len(text.strip()))
+        ):
+            continue
+        code = chr(number)
+        # Each miss scans to the end, so after a few it is cheaper to leave all to the thorough pass.
+        start = origins.find(code, 0 if message is None else position) if misses < 8 else -1
+        misses += start < 0
+        if start < 0 or (text is not None and origins.count(code, start, start + length) < length):
+            yield number
+        elif kind == "content":
+            position = start

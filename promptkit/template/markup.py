@@ -1,0 +1,64 @@
+"""The `safe` and `escape` filters.
+
+Even with autoescaping off, Jinja HTML-escapes whatever is added with `+` to a string marked safe.
+Models were trained on the result, so it is reproduced here.
+"""
+
+from collections.abc import Iterable
+from typing import Any, SupportsIndex
+
+from promptkit.template.printing import text_of
+from promptkit.template.traced import Traced, concat, origins_of, runs, traced, uniform
+
+_ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "'": "&#39;", '"': "&#34;"}
+
+
+class Safe(Traced):
+    __slots__ = ()
+
+    def __html__(self) -> "Safe":
+        return self
+
+    def __add__(self, other: str) -> "Safe":
+        return safe(concat((self, escape(other)))) if isinstance(other, str) else NotImplemented
+
+    def __radd__(self, other: str) -> "Safe":
+        return safe(concat((escape(other), self))) if isinstance(other, str) else NotImplemented
+
+    def __getitem__(self, key: SupportsIndex | slice) -> "Safe":
+        return safe(super().__getitem__(key))
+
+    def strip(self, chars: str | None = None, /) -> "Safe":
+        return safe(super().strip(chars))
+
+    def replace(self, old: str, new: str, count: SupportsIndex = -1, /) -> "Safe":
+        return safe(super().replace(old, escape(new), count))
+
+    def join(self, pieces: Iterable[str], /) -> "Safe":
+        return safe(super().join(map(escape, pieces)))
+
+
+def safe(value: Any) -> Safe:
+    text = text_of(value)
+    result = Safe(str.__str__(text))
+    result.origins = text.origins
+    return result
+
+
+def unsafe(text: str) -> Traced:
+    return traced(str.__str__(text), origins_of(text))
+
+
+def escape(value: Any) -> Safe:
+    return value if isinstance(value, Safe) else force_escape(value)
+
+
+def force_escape(value: Any) -> Safe:
+    text = unsafe(text_of(value))
+    pieces = []
+    for start, end, origin in runs(text.origins):
+        piece = text[start:end]
+        for char, entity in _ENTITIES.items():
+            piece = piece.replace(char, uniform(entity, origin))
+        pieces.append(piece)
+    return safe(concat(pieces))

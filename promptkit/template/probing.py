@@ -1,0 +1,47 @@
+"""Rendering probes. One that the template refuses gives None."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from promptkit.errors import PromptkitError
+from promptkit.messages import Message, Request
+from promptkit.probes import TOOLS
+from promptkit.template.budget import Budget
+from promptkit.template.ledger import Ledger
+from promptkit.template.template import ChatTemplate
+from promptkit.template.traced import OverBudget, plain
+
+PROBE_SECONDS = 0.5
+
+
+class Prober:
+    def __init__(self, render: Callable[[Request, bool], str], variables: dict[str, Any]) -> None:
+        self._render = render
+        self._variables = variables
+        self._is_runaway = False
+
+    def text(self, *messages: Message, tools: list[Any] | None = None, generate: bool = False) -> str | None:
+        """Tries again with tools, or with blank reasoning, for the templates that demand them."""
+        blank = {"reasoning_content": "", "thinking": ""}
+        with_reasoning = [blank | each if each["role"] == "assistant" else each for each in messages]
+        for attempt in ((messages, tools), (messages, tools or TOOLS), (with_reasoning, tools)):
+            if (text := self.exactly(*attempt, generate)) is not None:
+                return text
+        return None
+
+    def exactly(self, messages: Sequence[Message], tools: list[Any] | None, generate: bool) -> str | None:
+        if self._is_runaway:
+            return None
+        try:
+            return self._render(Request(list(messages), tools, variables=self._variables), generate)
+        except PromptkitError as error:
+            self._is_runaway = isinstance(error, OverBudget)  # or a dozen probes would each use up a budget
+            return None
+
+
+def render_as_given(template: ChatTemplate, request: Request, generate: bool) -> str:
+    ledger = Ledger()
+    variables = ledger.value({**request.variables, "tools": request.tools, "documents": None}, None, "other")
+    variables["messages"] = [ledger.message(message, i, False) for i, message in enumerate(request.messages)]
+    variables["add_generation_prompt"] = generate
+    return plain(template.run(variables, Budget(ledger.values, 0, PROBE_SECONDS))[0])

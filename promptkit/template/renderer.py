@@ -1,0 +1,169 @@
+"""From a request to a rendering: trace, adapt, run the template, and see that nothing was lost."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from promptkit.errors import MessageError, TemplateError
+from promptkit.messages import ASSISTANT_ROLES, Message, Request
+from promptkit.spelling import MARKER
+from promptkit.template.adapting import Adapter
+from promptkit.template.budget import BASE_SECONDS, Budget
+from promptkit.template.capabilities import Capabilities
+from promptkit.template.ledger import Ledger
+from promptkit.template.losses import find_losses
+from promptkit.template.probing import PROBE_SECONDS, Prober, render_as_given
+from promptkit.template.rendering import Rendering
+from promptkit.template.template import ChatTemplate
+from promptkit.template.traced import TEMPLATE, Traced, plain
+
+_STAND_IN = "x"
+
+
+class Renderer:
+    def __init__(self, template: ChatTemplate) -> None:
+        self.template = template
+        self.capabilities = Capabilities(Prober(partial(render_as_given, template), {}))
+
+    def render(
+        self,
+        request: Request,
+        indices: Sequence[int] | None = None,
+        *,
+        generate: bool = False,
+        leave_open: bool = False,
+        strict: bool = True,
+    ) -> Rendering:
+        """Renders the messages at `indices`, or all of them."""
+        indices = range(len(request.messages)) if indices is None else indices
+        prefill = None
+        if leave_open:
+            request, prefill = _with_stand_in(request, indices[-1])
+        rendering, lost = self._run(request, indices, generate)
+        lost += self._describe_losses(rendering, request, indices, generate, notes := list(rendering.notes))
+        if lost and strict:
+            raise TemplateError(
+                f"{lost[0]} Change the request or the template, or pass strict=False to go on without it."
+            )
+        if lost or len(notes) > len(rendering.notes):
+            rendering = replace(rendering, notes=(*notes, *lost))
+        if prefill is None:
+            return rendering
+        last = indices[-1]
+        trusted = request.messages[last]["role"] in request.trusted_roles
+        return _continue_with(rendering, last, prefill, trusted)
+
+    def prober(self, variables: dict[str, Any]) -> Prober:
+        """Renders probes adapted to the template, as real requests are."""
+
+        def render(request: Request, generate: bool) -> str:
+            return self._run(request, range(len(request.messages)), generate, PROBE_SECONDS)[0].text
+
+        return Prober(render, variables)
+
+    def _run(
+        self, request: Request, indices: Sequence[int], generate: bool, seconds: float = BASE_SECONDS
+    ) -> tuple[Rendering, list[str]]:
+        ledger, notes = Ledger(), list(request.notes)
+        lost: list[str] = []
+        can = self.capabilities
+        if request.variables and not can.answers_probes:
+            can = Capabilities(Prober(partial(render_as_given, self.template), request.variables))
+        adapter = Adapter(can, notes.append, lost.append)
+        variables = {name: ledger.value(value, None, "other") for name, value in request.variables.items()}
+        variables["tools"] = (
+            None if request.tools is None else adapter.tools(ledger.value(request.tools, None, "tools"))
+        )
+        variables["documents"] = (
+            None if request.documents is None else ledger.value(request.documents, None, "documents")
+        )
+        roles = {index: request.messages[index]["role"] for index in indices}
+        traced = [
+            (i, ledger.message(request.messages[i], i, role in request.trusted_roles))
+            for i, role in roles.items()
+        ]
+        variables["messages"] = adapter.messages(traced)
+        variables["add_generation_prompt"] = generate
+        text, generated = self.template.run(
+            variables, Budget(ledger.values, sum(map(len, ledger.strings)), seconds)
+        )
+        return Rendering(plain(text), text.origins, ledger, roles, tuple(notes), generated), lost
+
+    def _describe_losses(
+        self, rendering: Rendering, request: Request, indices: Sequence[int], generate: bool, notes: list[str]
+    ) -> list[str]:
+        """Returns the losses that are errors, and adds those that templates make on purpose to `notes`."""
+        losses = find_losses(rendering)
+        lost = [
+            f"The template leaves out the call to {name!r} in messages[{index}]."
+            for index, name in losses.calls
+        ]
+        if "tools" in losses.fields:
+            lost.insert(0, "This template ignores tools, so the model would never see them.")
+        if "documents" in losses.fields:
+            notes.append("This template ignores documents, so the model does not see them.")
+        beside_calls = {index for index in losses.whole if request.messages[index].get("tool_calls")}
+        notes += [
+            f"The template leaves out the text beside the call in messages[{i}]."
+            for i in sorted(beside_calls)
+        ]
+        vanished = losses.whole - beside_calls
+        if vanished:
+            # Text that the template consumes, such as /no_think, differs from a message that it has no place for.
+            messages = [
+                {**m, "content": _STAND_IN} if i in vanished else m for i, m in enumerate(request.messages)
+            ]
+            again, _ = self._run(replace(request, messages=messages), indices, generate)
+            consumed = vanished - find_losses(again).whole
+            losses.partial |= consumed
+            lost += [
+                f"The template leaves out messages[{i}] (role {rendering.roles[i]!r})."
+                for i in sorted(vanished - consumed)
+            ]
+        cut = sorted(index for index in losses.partial if rendering.roles[index] not in ASSISTANT_ROLES)
+        notes += [f"The template leaves out part of messages[{index}]." for index in cut]
+        return lost
+
+
+def _with_stand_in(request: Request, index: int) -> tuple[Request, str]:
+    """Templates trim and rewrite a message's text, and an empty one has no origin to cut at."""
+    message: Message = request.messages[index]
+    if message.get("tool_calls"):
+        raise MessageError(
+            f"messages[{index}] has tool calls, so continue_final_message cannot leave it open."
+        )
+    content = message.get("content") or ""
+    if isinstance(content, str):
+        prefill, content = content, _STAND_IN
+    elif isinstance(content, list) and isinstance(content[-1], dict) and "text" in content[-1]:
+        prefill, content = content[-1]["text"], [*content[:-1], {**content[-1], "text": _STAND_IN}]
+    else:
+        raise MessageError(
+            f"messages[{index}].content must end in text for continue_final_message to continue it."
+        )
+    messages = [*request.messages[:index], {**message, "content": content}, *request.messages[index + 1 :]]
+    return replace(request, messages=messages), prefill
+
+
+def _continue_with(rendering: Rendering, index: int, prefill: str, trusted: bool) -> Rendering:
+    """Cuts the text at the stand-in, and puts the prefill there."""
+    sources = rendering.ledger.sources
+    stand_in = max(number for number, source in enumerate(sources) if source[:2] == (index, "content"))
+    cut = rendering.origins.rfind(chr(stand_in))
+    if cut < 0:
+        raise TemplateError(f"The template leaves out messages[{index}], so it cannot be continued.")
+    ending: Traced = rendering.ledger.value(prefill, index, "content", trusted)
+    opener = MARKER.match(ending)
+    if opener and sources[ord(ending.origins[0])][2]:
+        # The prefill opens a block, such as <think>, of which the template wrote an empty one.
+        header_start = len(rendering.origins[:cut].rstrip(TEMPLATE))
+        if (written := rendering.text.rfind(plain(opener[0]), header_start, cut)) >= 0:
+            cut = written
+    return replace(
+        rendering,
+        text=rendering.text[:cut] + plain(ending),
+        origins=rendering.origins[:cut] + ending.origins,
+        generated=(),
+        prefill_start=cut,
+    )

@@ -1,0 +1,225 @@
+"""The Jinja environment: that of transformers, with origins kept and every operation paid for."""
+
+import operator
+from collections.abc import Callable
+from datetime import datetime
+from functools import partial
+from typing import Any, NoReturn
+
+from jinja2 import Undefined, nodes
+from jinja2.exceptions import SecurityError
+from jinja2.ext import Extension, loopcontrols
+from jinja2.parser import Parser
+from jinja2.runtime import Context, LoopContext, Macro
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from promptkit.errors import TemplateError
+from promptkit.template.budget import check_bits, keep, keep_text, metered, spend_on_items, weigh
+from promptkit.template.filters import FILTERS, TESTS, check_search
+from promptkit.template.printing import brace_format, percent_format, text_of
+from promptkit.template.traced import TEMPLATE, Traced, concat, lift, plain, uniform
+
+_DICT_ATTRIBUTES = frozenset(dir(dict))
+_LOOP_VALUES = frozenset(
+    {"first", "last", "index", "index0", "length", "revindex", "revindex0", "previtem", "nextitem"}
+)
+# The template's data are its own copies, so changing them harms nobody.
+_METHODS: dict[type, frozenset[str]] = {
+    list: frozenset({"append", "extend", "insert", "pop", "remove", "reverse", "copy", "count", "index"}),
+    tuple: frozenset({"count", "index"}),
+    dict: frozenset({"get", "items", "keys", "values", "copy", "pop", "setdefault", "update", "fromkeys"}),
+}
+_STRING_METHODS = frozenset(name for name in dir(str) if name[0] != "_") - {
+    "encode",
+    "translate",
+    "maketrans",
+}
+_SLOW_SEARCHES = ("strip", "lstrip", "rstrip", "rfind", "rindex", "rsplit", "rpartition")
+
+
+class Namespace:
+    """`namespace()`. Its values live in a dict, out of reach of anything that reads attributes."""
+
+    __slots__ = ("values",)
+
+    def __init__(self, /, *args: Any, **kwargs: Any) -> None:
+        self.values: dict[str, Any] = dict(*args, **kwargs)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self.values[name] = value
+
+    def __repr__(self) -> str:
+        return f"<Namespace {text_of(self.values)}>"
+
+
+class Generated(Traced):
+    """The text of a `{% generation %}` block."""
+
+    __slots__ = ()
+
+
+class _GenerationTags(Extension):
+    tags = {"generation"}  # noqa: RUF012
+
+    def parse(self, parser: Parser) -> nodes.Node:
+        line = next(parser.stream).lineno
+        body = parser.parse_statements(("name:endgeneration",), drop_needle=True)
+        return nodes.CallBlock(self.call_method("_mark"), [], [], body).set_lineno(line)
+
+    def _mark(self, caller: Callable[[], Traced]) -> Generated:
+        text = caller()
+        generated = Generated(plain(text))
+        generated.origins = text.origins
+        return generated
+
+
+def _raise_exception(message: Any) -> NoReturn:
+    raise TemplateError(
+        f"The template refuses this conversation: {plain(text_of(message)).rstrip('.'):.1000}"
+    )
+
+
+def _strftime_now(pattern: str) -> Traced:
+    if len(pattern) > 1000:
+        raise TemplateError("The template passes strftime_now a format past its budget of 1,000 characters")
+    text = datetime.now().strftime(pattern)
+    return lift(text) if lift(pattern).origins.strip(TEMPLATE) else uniform(text, TEMPLATE)
+
+
+class Sandbox(ImmutableSandboxedEnvironment):
+    def __init__(self) -> None:
+        # Folding constants would lose their origins, and run `9 ** 9 ** 9` before any budget exists.
+        super().__init__(
+            trim_blocks=True, lstrip_blocks=True, optimized=False, extensions=[_GenerationTags, loopcontrols]
+        )
+        self.filters, self.tests = FILTERS, TESTS
+        del self.globals["lipsum"]
+        self.globals |= {
+            "raise_exception": _raise_exception,
+            "strftime_now": _strftime_now,
+            "namespace": Namespace,
+        }
+
+    def concat(self, pieces: Any) -> Traced:  # type: ignore[override]
+        return keep_text(concat(pieces))
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        kind = type(obj)
+        if kind is dict:
+            if attribute not in _DICT_ATTRIBUTES:
+                return obj[attribute] if attribute in obj else Undefined(None, obj, attribute)
+        elif kind is Namespace:
+            return obj.values[attribute] if attribute in obj.values else Undefined(None, obj, attribute)
+        elif kind is LoopContext and attribute in _LOOP_VALUES:
+            return getattr(obj, attribute)
+        elif isinstance(obj, str):
+            return self._string_method(lift(obj), attribute)
+        if attribute in _METHODS.get(kind, ()):
+            return getattr(obj, attribute)
+        return super().getattr(obj, attribute)
+
+    def getitem(self, obj: Any, argument: Any) -> Any:
+        try:
+            return obj[argument]
+        except (TypeError, LookupError):
+            return (
+                self.getattr(obj, plain(argument))
+                if isinstance(argument, str)
+                else Undefined(None, obj, argument)
+            )
+
+    def _string_method(self, text: Traced, name: str) -> Any:
+        if name == "format":
+            return lambda *args, **kwargs: brace_format(self, text, args, kwargs)
+        if name == "format_map":
+            return partial(brace_format, self, text, ())
+        if name in _SLOW_SEARCHES:
+            return lambda *args, **kwargs: _search(text, name, args, kwargs)
+        return getattr(text, name) if name in _STRING_METHODS else Undefined(None, text, name)
+
+    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+        """Past Jinja's own rules, only the objects that templates have a use for have attributes at all."""
+        useful = isinstance(obj, LoopContext | Macro | tuple | range | self.globals["cycler"]) or (
+            obj is dict and attr == "fromkeys"
+        )
+        return useful and super().is_safe_attribute(obj, attr, value)
+
+    def call(__self, __context: Context, __obj: Any, *args: Any, **kwargs: Any) -> Any:
+        """Nothing that a template can reach needs the context, so this is far simpler than Jinja's own."""
+        kwargs.pop("_loop_vars", None)
+        kwargs.pop("_block_vars", None)
+        kind = type(__obj)
+        if kind is Macro:
+            return __obj(__context.eval_ctx, *args, **kwargs)
+        owner = getattr(__obj, "__self__", None) if kind is not Undefined else None
+        if type(owner) is dict and __obj.__name__ in ("get", "items", "keys", "values"):
+            return __obj(*args, **kwargs)
+        if not __self.is_safe_callable(__obj):
+            raise SecurityError(f"{__obj!r} is not safely callable")
+        if isinstance(owner, str):
+            result = __obj(*args, **kwargs)
+            return _keep_pieces(result) if result is not owner else result
+        return keep(__obj(*_weighed(owner, __obj, args), **kwargs))
+
+
+def _search(text: Traced, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    for needle in (*args, *kwargs.values()):
+        check_search(text, needle)
+    return _keep_pieces(getattr(text, name)(*args, **kwargs))
+
+
+def _keep_pieces(result: Any) -> Any:
+    if isinstance(result, list | tuple):
+        for piece in result:
+            keep_text(piece)
+    return keep_text(result) if isinstance(result, Traced) else result
+
+
+def _weighed(owner: Any, function: Any, args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The arguments, once it is paid for that the function may compare, copy or iterate over them."""
+    name = getattr(function, "__name__", "") if not isinstance(function, Undefined) else ""
+    if name in ("index", "count", "remove", "changed"):
+        weigh((owner, args))
+    elif name in ("extend", "fromkeys") and args:
+        return (list(metered(args[0])), *args[1:])
+    elif name in ("update", "insert", "Namespace"):
+        spend_on_items(sum(len(each) for each in (owner, *args) if isinstance(each, dict | list | tuple)))
+    return args
+
+
+def add(*operands: Any) -> Any:
+    """A chain of `+`. Strings are joined in one go."""
+    for operand in operands:
+        if type(operand) is not Traced:
+            break
+    else:
+        return keep_text(concat(operands))
+    result = operands[0]
+    for operand in operands[1:]:
+        result = result + operand
+        if type(result) is not int:
+            result = keep(result)
+    return result
+
+
+def tilde(*operands: Any) -> Traced:
+    return keep_text(concat([each if type(each) is Traced else text_of(each) for each in operands]))
+
+
+def multiply(left: Any, right: Any) -> Any:
+    for sequence, count in ((left, right), (right, left)):
+        if isinstance(sequence, str):
+            return keep(lift(sequence) * count)
+        if isinstance(sequence, list | tuple) and isinstance(count, int):
+            spend_on_items(len(sequence) * count)
+    return keep(left * right)
+
+
+def power(base: Any, exponent: Any) -> Any:
+    if isinstance(base, int) and isinstance(exponent, int):
+        check_bits((abs(base).bit_length() - 1) * exponent)
+    return keep(operator.pow(base, exponent))
+
+
+def modulo(left: Any, right: Any) -> Any:
+    return keep(percent_format(left, right)) if isinstance(left, str) else left % right

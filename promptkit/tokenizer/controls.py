@@ -1,0 +1,75 @@
+"""Which tokens steer the model. They are more than a file admits."""
+
+import re
+from collections.abc import Iterable
+
+from promptkit.description import SPACE_SYMBOL, AddedToken
+from promptkit.spelling import END_TOKENS, MARKER, WHITE_SPACE, any_of
+from promptkit.tokenizer.lexicon import Lexicon
+
+_HTML_ELEMENTS = (
+    "a abbr article aside b blockquote body br button caption code col colgroup dd del div dl dt em "
+    "figcaption figure footer form h1 h2 h3 h4 h5 h6 head header hr html i img input ins label li link main "
+    "meta nav ol option p pre q s script section select small span strong style sub sup table tbody td "
+    "textarea tfoot th thead title tr u ul"
+)
+_HTML_TAG = re.compile(f"</?(?:{_HTML_ELEMENTS.replace(' ', '|')})/?>")
+_BRACKETED = re.compile(r"<\|.*\|>|<｜.*｜>", re.DOTALL)
+
+# Beside one of these, `<|end|>` only closes one of the several blocks of a turn.
+_OUTRANK_END = {"<|return|>", "<|flush|>"}
+
+
+def known_end_ids(lexicon: Lexicon) -> frozenset[int]:
+    """Well-known end tokens, where the vocabulary types them as control or added."""
+    added = {token.text: token for token in lexicon.added.values()}
+    names = added.keys() & END_TOKENS
+    if names & _OUTRANK_END:
+        names.discard("<|end|>")
+    if not any(added[tag].special for tag in ("<s>", "</s>") if tag in added):
+        names.discard("</s>")  # HTML's strike-through, as in Gemma 3
+    return frozenset(added[name].id for name in names)
+
+
+def evident_control_ids(lexicon: Lexicon) -> frozenset[int]:
+    """Tokens that are control tokens under any template: typed so, or added and shaped like a marker."""
+    return frozenset(token.id for token in lexicon.added.values() if token.special or _is_marker(token.text))
+
+
+def written_added_ids(lexicon: Lexicon, template_text: str, known: frozenset[int]) -> frozenset[int]:
+    """Other added tokens that a template writes or tests for, such as `[TOOL_CALLS]`."""
+    candidates = {
+        token.text: token.id
+        for token in lexicon.added.values()
+        if token.id not in known
+        and token.text.strip(WHITE_SPACE + SPACE_SYMBOL)
+        and not _HTML_TAG.fullmatch(token.text)
+    }
+    return frozenset(
+        candidates[match[0]]
+        for match in any_of(candidates).finditer(template_text)
+        if not _splits_a_word(template_text, *match.span())
+    )
+
+
+def written_normal_markers(lexicon: Lexicon, template_text: str) -> Iterable[tuple[str, int]]:
+    """Markers that a template writes and that the vocabulary holds as normal tokens."""
+    for marker in set(MARKER.findall(template_text)):
+        token = lexicon.id_of(marker)
+        if token is not None and token not in lexicon.added and not _HTML_TAG.fullmatch(marker):
+            yield marker, token
+
+
+def is_hidden(token: AddedToken) -> bool:
+    """Whether decoding leaves this control token out. The brackets make both file formats agree."""
+    return token.special or _BRACKETED.fullmatch(token.text) is not None
+
+
+def _is_marker(text: str) -> bool:
+    return len(text) > 2 and text[0] == "<" and text[-1] == ">" and not _HTML_TAG.fullmatch(text)
+
+
+def _splits_a_word(text: str, start: int, end: int) -> bool:
+    return (start > 0 and text[start - 1 : start + 1].isalnum()) or (
+        end < len(text) and text[end - 1 : end + 1].isalnum()
+    )

@@ -1,0 +1,103 @@
+"""The pure-Python engine: normalized text, free of added tokens, to ids."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from itertools import chain
+from typing import Protocol
+
+from promptkit.description import PreTokenizer, Vocabulary
+from promptkit.errors import MessageError, ModelError
+from promptkit.tokenizer.alphabet import byte_token
+from promptkit.tokenizer.cache import IdCache
+from promptkit.tokenizer.merging import merge
+from promptkit.tokenizer.splitting import chunker, compile_steps
+
+_CACHE_BYTES = 16 << 20
+
+
+class Engine(Protocol):
+    def encode(self, text: str) -> Iterable[int]: ...
+
+
+class MergeTable:
+    """A vocabulary's ranks. They are large, so all of its engines share them."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
+        self.joint = "" if vocabulary.merges is None else " "
+
+    @cached_property
+    def ranks(self) -> dict[str, int]:
+        merges, scores = self._vocabulary.merges, self._vocabulary.scores
+        if merges is not None:
+            return dict(zip(merges, range(len(merges)), strict=True))
+        rank_of = {score: rank for rank, score in enumerate(sorted(set(scores), reverse=True))}
+        return {piece: rank_of[scores[token]] for piece, token in self._vocabulary.pieces.items()}
+
+
+class PythonEngine:
+    """Encodes plain text, and is unable to produce any id in `banned`."""
+
+    def __init__(
+        self, vocabulary: Vocabulary, table: MergeTable, steps: Sequence[PreTokenizer], banned: frozenset[int]
+    ) -> None:
+        self._vocabulary = vocabulary
+        self._table = table
+        self._banned = banned
+        self._split = compile_steps(steps)
+        self._words = IdCache(self._encode_word, _CACHE_BYTES)
+        chunk = chunker(vocabulary, steps)
+        self._cut = chunk or self._split
+        self._cache = IdCache(self._encode_chunk, _CACHE_BYTES) if chunk and steps else self._words
+
+    def encode(self, text: str) -> Iterable[int]:
+        return chain.from_iterable(map(self._cache.__getitem__, self._cut(text)))
+
+    def _encode_chunk(self, chunk: str) -> tuple[int, ...]:
+        words = self._split(chunk)
+        if len(words) == 1:
+            return self._words[words[0]]
+        return tuple(chain.from_iterable(map(self._words.__getitem__, words)))
+
+    def _encode_word(self, word: str) -> tuple[int, ...]:
+        pieces = self._vocabulary.pieces
+        if self._vocabulary.ignore_merges and word in pieces and pieces[word] not in self._banned:
+            return (pieces[word],)
+        try:
+            ids = tuple(map(pieces.__getitem__, merge(word, self._table.ranks.get, self._table.joint)))
+        except KeyError:
+            return self._encode_carefully(word)
+        return ids if self._banned.isdisjoint(ids) else self._encode_carefully(word)
+
+    def _encode_carefully(self, word: str) -> tuple[int, ...]:
+        """For a word with a character that has no token, or whose merges lead to a control token."""
+        ranks, joint = self._table.ranks, self._table.joint
+
+        def rank_of(pair: str, default: int) -> int:
+            rank = ranks.get(pair, default)
+            return rank if rank != default and self._may_emit(pair.replace(joint, "")) else default
+
+        # `tokenizers` deals with unknown characters before it merges, and SentencePiece afterwards.
+        symbols = merge(
+            [part for char in word for part in self._spell(char)] if joint else word, rank_of, joint
+        )
+        return tuple(self._vocabulary.pieces[part] for symbol in symbols for part in self._spell(symbol))
+
+    def _may_emit(self, piece: str) -> bool:
+        token = self._vocabulary.pieces.get(piece)
+        return token is not None and token not in self._banned
+
+    def _spell(self, symbol: str) -> list[str]:
+        if self._may_emit(symbol):
+            return [symbol]
+        as_bytes = [byte_token(byte) for byte in symbol.encode()]
+        if self._vocabulary.byte_fallback and all(map(self._may_emit, as_bytes)):
+            return as_bytes
+        if symbol in self._vocabulary.pieces:
+            raise ModelError(
+                f"The vocabulary can write {symbol!r} only as a control token, so it cannot be kept as text. "
+                "Remove it from the input, or correct the model's special tokens."
+            )
+        if self._vocabulary.has_unknown:
+            raise MessageError(f"The vocabulary has no token for {symbol!r}. Remove it from the input.")
+        return []

@@ -1,0 +1,58 @@
+"""What each id stands for, and the tables that all tokenizers of one vocabulary share."""
+
+import re
+from functools import cached_property
+
+from promptkit.description import SPACE_SYMBOL, Vocabulary
+from promptkit.tokenizer.alphabet import ALPHABET, to_bytes, to_symbols
+from promptkit.tokenizer.engine import MergeTable
+
+_BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
+_NEVER_IN_UTF8 = {0xC0, 0xC1, *range(0xF5, 0x100)}
+
+
+class Lexicon:
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.vocabulary = vocabulary
+        self.merge_table = MergeTable(vocabulary)
+        self.byte_level = vocabulary.byte_level
+        self.added = {token.id: token for token in vocabulary.added}
+        self._added_ids = {token.text: token.id for token in vocabulary.added}
+
+    @cached_property
+    def _pieces(self) -> dict[int, str]:
+        return dict(zip(self.vocabulary.pieces.values(), self.vocabulary.pieces, strict=True))
+
+    @cached_property
+    def missing_bytes(self) -> bytes:
+        """The bytes that a byte-level vocabulary has no token for."""
+        if not self.byte_level:
+            return b""
+        missing = {byte for byte in range(256) if ALPHABET[byte] not in self.vocabulary.pieces}
+        return bytes(sorted(missing - _NEVER_IN_UTF8))
+
+    def id_of(self, text: str) -> int | None:
+        """The token, added or not, that is spelled exactly `text`."""
+        if text in self._added_ids:
+            return self._added_ids[text]
+        return self.vocabulary.pieces.get(to_symbols(text) if self.byte_level else text)
+
+    def spelling(self, token: int) -> str:
+        """The text by which a template writes this token. Empty if there is no such token."""
+        if token in self.added:
+            return self.added[token].text
+        piece = self._pieces.get(token, "")
+        return to_bytes(piece).decode(errors="replace") if self.byte_level else piece
+
+    def bytes_of(self, token: int) -> bytes:
+        """What this token adds to decoded text. Empty for an id past the vocabulary."""
+        if self.byte_level:
+            return (
+                self.added[token].text.encode()
+                if token in self.added
+                else to_bytes(self._pieces.get(token, ""))
+            )
+        piece = self.spelling(token)
+        if self.vocabulary.byte_fallback and (byte := _BYTE_TOKEN.fullmatch(piece)):
+            return bytes.fromhex(byte[1])
+        return piece.replace(SPACE_SYMBOL, " ").encode()

@@ -1,0 +1,46 @@
+"""The public tokenizer."""
+
+from collections.abc import Iterable
+
+from promptkit.errors import MessageError
+from promptkit.ids import token_id
+from promptkit.limits import MAX_CHARACTERS
+from promptkit.spelling import without_surrogates
+from promptkit.tokenizer.codec import Codec
+
+
+class Tokenizer:
+    """A model's tokenizer, for text that is not a chat."""
+
+    def __init__(self, codec: Codec) -> None:
+        self._codec = codec
+
+    @property
+    def bos_id(self) -> int | None:
+        return self._codec.vocabulary.bos_id
+
+    @property
+    def eos_id(self) -> int | None:
+        return self._codec.vocabulary.eos_id
+
+    def encode(self, text: str, *, parse_special: bool = False, add_special: bool = False) -> list[int]:
+        """The ids of `text`. Without `parse_special`, it never gives a control id.
+
+        `add_special` adds BOS and EOS as the model's file asks, but never a second BOS.
+        """
+        if not isinstance(text, str):
+            raise MessageError(f"text must be a str, not {type(text).__name__}.")
+        if len(text) > MAX_CHARACTERS:
+            raise MessageError(f"text is longer than {MAX_CHARACTERS:,} characters. Encode it in parts.")
+        codec, text = self._codec, without_surrogates(text)
+        matches = codec.control_pattern.finditer(text) if parse_special else ()
+        ids = codec.encode(text, codec.applicable(text, [(*match.span(), match[0]) for match in matches]))
+        if not add_special:
+            return ids
+        leading = [token for token in codec.vocabulary.leading_ids if not [token] == [self.bos_id] == ids[:1]]
+        return [*leading, *ids, *codec.vocabulary.trailing_ids]
+
+    def decode(self, ids: Iterable[int], *, special: bool = False) -> str:
+        """The text of `ids`. Without `special`, tokens such as `<|im_end|>` are left out; `<think>` shows."""
+        data = b"".join([self._codec.bytes_of(token, special) for token in map(token_id, ids)])
+        return (data.removeprefix(b" ") if self._codec.drops_leading_space else data).decode(errors="replace")
