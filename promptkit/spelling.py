@@ -23,6 +23,7 @@ END_TOKENS = frozenset(
 
 LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 
+_TERMINAL_CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _MAX_BRANCHING_DEPTH = 24
 
 
@@ -47,3 +48,10 @@ def _trie(words: list[str], depth: int) -> str:
 def without_surrogates(text: str) -> str:
     """`text` with U+FFFD for each lone surrogate, which UTF-8 cannot hold."""
     return text if text.isascii() else LONE_SURROGATE.sub("\ufffd", text)
+
+
+def printable(text: str, strictly: bool = False) -> str:
+    """`text` with what a terminal would obey written out, and `strictly` all else that is invisible."""
+    if strictly:
+        return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return _TERMINAL_CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)

@@ -2,17 +2,15 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from pathlib import Path
+from typing import Literal
 
 from promptkit import probes as p
 from promptkit.chat.profile import Profile
 from promptkit.chat.setup import Setup
-from promptkit.errors import PromptkitError
+from promptkit.errors import ModelError, PromptkitError
 from promptkit.messages import Request
 from promptkit.spelling import MARKER
-
-if TYPE_CHECKING:
-    from promptkit.formats.gguf_repair import Repairs
 
 _REPAIR = "For a GGUF file, `promptkit check MODEL --fix OUT.gguf` writes a repaired copy."
 
@@ -44,10 +42,13 @@ def check(setup: Setup) -> list[Finding]:
     return [*findings, *_template_findings(setup, profile), *_support_findings(profile, with_tools)]
 
 
-def repairs(setup: Setup) -> "Repairs":
-    """The changes to a GGUF header that answer the findings, where the right value is certain."""
-    from promptkit.formats.gguf_repair import Repairs
+def write_repaired_copy(setup: Setup, target: Path) -> None:
+    """Answers the findings whose right value is certain. A template that was passed in is stored too."""
+    from promptkit.formats.gguf_repair import Repairs, write_repaired
 
+    original = Path(setup.model.name)
+    if not original.is_file() or original.suffix == ".json":
+        raise ModelError(f"Only a GGUF file can be repaired, and {original} is not one.")
     source = setup.source
     if _omits_bos(setup):
         source = (
@@ -55,7 +56,9 @@ def repairs(setup: Setup) -> "Repairs":
             + setup.sources["default"].removeprefix("\ufeff")
         )
     undeclared = _undeclared_terminators(setup)
-    return Repairs(frozenset(_mistyped(setup)), undeclared[0] if undeclared else None, source)
+    write_repaired(
+        original, target, Repairs(frozenset(_mistyped(setup)), next(iter(undeclared), None), source)
+    )
 
 
 def _vocabulary_findings(setup: Setup) -> Iterator[Finding]:

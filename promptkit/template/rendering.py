@@ -68,7 +68,7 @@ class Rendering:
                 marks.append((start, end, match[0]))
             else:
                 culprit = end - len(trust[start:end].lstrip(TEMPLATE))
-                injections.append((culprit, Injection(match[0], self.source_at(culprit)[0])))
+                injections.append((start, Injection(match[0], self.source_at(culprit)[0])))
         if injections:
             # A match that took in data may have hidden a shorter one that the template wrote.
             stretches = (controls.finditer(self.text, *run.span()) for run in _TRUSTED_RUN.finditer(trust))

@@ -14,6 +14,7 @@ from promptkit.tokenizer import controls
 from promptkit.tokenizer.cache import IdCache
 from promptkit.tokenizer.engine import Engine, PythonEngine
 from promptkit.tokenizer.lexicon import Lexicon
+from promptkit.tokenizer.native import native_engine
 from promptkit.tokenizer.runs import (
     AFTER_NORMALIZED_TOKEN,
     AFTER_TOKEN,
@@ -41,7 +42,7 @@ class Codec:
         self.hidden_ids = frozenset(token.id for token in tokens if controls.is_hidden(token))
         self._native = native
         ordinary = [token for token in self.vocabulary.added if token.id not in control_ids]
-        self._runs = RunEncoder(self.vocabulary, ordinary, self._new_engine())
+        self._runs = RunEncoder(self.vocabulary, ordinary, self._engine())
         # A chat repeats its history, so remembering whole runs makes a new turn cost only its new text.
         self._run_cache = IdCache(partial(self._runs.encode, place=AFTER_TOKEN), _RUN_CACHE_BYTES)
         self._simple_ids = {token.text: token.id for token in tokens if not self._has_flags(token)}
@@ -63,14 +64,18 @@ class Codec:
             return self
         return Codec(self.lexicon, control_ids, self._native)
 
-    def _new_engine(self) -> Engine:
-        _, steps = divide_steps(self.vocabulary)
-        engine = PythonEngine(self.vocabulary, self.lexicon.merge_table, steps, self.control_ids)
-        if not self._native:
-            return engine
-        from promptkit.tokenizer.native import NativeEngine
-
-        return NativeEngine(self.lexicon, steps, self.control_ids, engine)
+    def _engine(self) -> Engine:
+        """Most templates add no control token that merging could make, and so share an engine and its cache."""
+        lexicon = self.lexicon
+        banned = lexicon.pieces_among(self.control_ids)
+        engine = lexicon.engines.get(banned)
+        if engine is None:
+            _, steps = divide_steps(self.vocabulary)
+            engine = PythonEngine(self.vocabulary, lexicon.merge_table, steps, banned)
+            if self._native:
+                engine = native_engine(lexicon, steps, banned, engine)
+            lexicon.engines[banned] = engine
+        return engine
 
     def _has_flags(self, token: AddedToken) -> bool:
         return token.lstrip or token.rstrip or token.single_word or self._takes_prefix(token)

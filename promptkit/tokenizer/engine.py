@@ -7,6 +7,7 @@ from typing import Protocol
 
 from promptkit.description import PreTokenizer, Vocabulary
 from promptkit.errors import MessageError, ModelError
+from promptkit.spelling import any_of
 from promptkit.tokenizer.alphabet import byte_token
 from promptkit.tokenizer.cache import IdCache
 from promptkit.tokenizer.merging import merge
@@ -36,14 +37,15 @@ class MergeTable:
 
 
 class PythonEngine:
-    """Encodes plain text, and is unable to produce any id in `banned`."""
+    """Encodes plain text, and is unable to produce any piece in `banned`."""
 
     def __init__(
-        self, vocabulary: Vocabulary, table: MergeTable, steps: Sequence[PreTokenizer], banned: frozenset[int]
+        self, vocabulary: Vocabulary, table: MergeTable, steps: Sequence[PreTokenizer], banned: frozenset[str]
     ) -> None:
         self._vocabulary = vocabulary
         self._table = table
         self._banned = banned
+        self._find_banned = any_of(banned).search
         self._split = compile_steps(steps)
         self._words = IdCache(self._encode_word, _CACHE_BYTES)
         chunk = chunker(vocabulary, steps)
@@ -61,16 +63,17 @@ class PythonEngine:
 
     def _encode_word(self, word: str) -> tuple[int, ...]:
         pieces = self._vocabulary.pieces
-        if self._vocabulary.ignore_merges and word in pieces and pieces[word] not in self._banned:
+        if self._vocabulary.ignore_merges and word in pieces and word not in self._banned:
             return (pieces[word],)
+        if self._banned and self._find_banned(word):
+            return self._encode_carefully(word)
         try:
-            ids = tuple(map(pieces.__getitem__, merge(word, self._table.ranks.get, self._table.joint)))
+            return tuple(map(pieces.__getitem__, merge(word, self._table.ranks.get, self._table.joint)))
         except KeyError:
             return self._encode_carefully(word)
-        return ids if self._banned.isdisjoint(ids) else self._encode_carefully(word)
 
     def _encode_carefully(self, word: str) -> tuple[int, ...]:
-        """For a word with a character that has no token, or whose merges lead to a control token."""
+        """For a word with a character that has no token, or that spells a control token."""
         ranks, joint = self._table.ranks, self._table.joint
 
         def rank_of(pair: str, default: int) -> int:
@@ -84,8 +87,7 @@ class PythonEngine:
         return tuple(self._vocabulary.pieces[part] for symbol in symbols for part in self._spell(symbol))
 
     def _may_emit(self, piece: str) -> bool:
-        token = self._vocabulary.pieces.get(piece)
-        return token is not None and token not in self._banned
+        return piece in self._vocabulary.pieces and piece not in self._banned
 
     def _spell(self, symbol: str) -> list[str]:
         if self._may_emit(symbol):

@@ -2,10 +2,11 @@
 
 import re
 from functools import cached_property
+from weakref import WeakValueDictionary
 
 from promptkit.description import SPACE_SYMBOL, Vocabulary
 from promptkit.tokenizer.alphabet import ALPHABET, to_bytes, to_symbols
-from promptkit.tokenizer.engine import MergeTable
+from promptkit.tokenizer.engine import Engine, MergeTable
 
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 _NEVER_IN_UTF8 = {0xC0, 0xC1, *range(0xF5, 0x100)}
@@ -15,6 +16,8 @@ class Lexicon:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
         self.merge_table = MergeTable(vocabulary)
+        self.engines: WeakValueDictionary[frozenset[str], Engine] = WeakValueDictionary()
+        """Those in use, by the pieces that they must not produce."""
         self.byte_level = vocabulary.byte_level
         self.added = {token.id: token for token in vocabulary.added}
         self._added_ids = {token.text: token.id for token in vocabulary.added}
@@ -30,6 +33,9 @@ class Lexicon:
             return b""
         missing = {byte for byte in range(256) if ALPHABET[byte] not in self.vocabulary.pieces}
         return bytes(sorted(missing - _NEVER_IN_UTF8))
+
+    def pieces_among(self, tokens: frozenset[int]) -> frozenset[str]:
+        return frozenset(piece for piece, token in self.vocabulary.pieces.items() if token in tokens)
 
     def id_of(self, text: str) -> int | None:
         """The token, added or not, that is spelled exactly `text`."""

@@ -50,15 +50,17 @@ def _compile_step(step: PreTokenizer) -> Step:
     return partial(_split, pattern, step.behavior, step.invert)
 
 
+def linear_form(source: str) -> str:
+    for written, linear in _LINEAR_FORMS.items():
+        source = source.replace(written, linear)
+    return rf"(?<!\s){source}" if source == patterns.TRAILING_SPACE else source
+
+
 def _compile_pattern(source: str) -> regex.Pattern[str]:
     if foreign := _FOREIGN_SYNTAX.search(source):
         raise ModelError(f"The pre-tokenizer pattern {source!r} uses {foreign[0]!r}, which is not supported.")
-    for written, linear in _LINEAR_FORMS.items():
-        source = source.replace(written, linear)
-    if source == patterns.TRAILING_SPACE:
-        source = rf"(?<!\s){source}|\G{source}"
     try:
-        return regex.compile(source, regex.V1 | regex.MULTILINE)
+        return regex.compile(linear_form(source), regex.V1 | regex.MULTILINE)
     except regex.error as error:
         raise ModelError(f"The pre-tokenizer pattern {source!r} does not compile: {error}.") from error
 

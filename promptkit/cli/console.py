@@ -1,0 +1,158 @@
+"""What the commands share: their options, their input, and output that stays text."""
+
+import json
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, Any, TypeVar
+
+import click
+
+from promptkit.chat.builder import PromptBuilder
+from promptkit.chat.loading import MODEL_VARIABLE, load
+from promptkit.chat.setup import TemplateChoice
+from promptkit.errors import MessageError
+from promptkit.limits import MAX_CHARACTERS
+from promptkit.spelling import printable
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+MAX_INPUT_BYTES = 8 * MAX_CHARACTERS
+_REQUEST_KEYS = (
+    "messages",
+    "tools",
+    "documents",
+    "chat_template_kwargs",
+    "add_generation_prompt",
+    "continue_final_message",
+)
+
+
+def options(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    def apply(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+def _template(context: click.Context, parameter: click.Parameter, value: str | None) -> TemplateChoice | None:
+    if value is None or "{{" in value or "{%" in value:
+        return value
+    return Path(value) if "/" in value or "." in value or Path(value).is_file() else value
+
+
+loading_options = options(
+    click.option(
+        "--template",
+        "-t",
+        callback=_template,
+        help="A name, a file or Jinja source, in place of the model's own.",
+    ),
+    click.option("--revision", help="The branch, tag or commit of a Hub id."),
+    click.option("--engine", type=click.Choice(["python", "native"]), default="python", show_default=True),
+)
+model_options = options(
+    click.option(
+        "--model", "-m", envvar=MODEL_VARIABLE, show_envvar=True, help="A GGUF file, a folder or a Hub id."
+    ),
+    loading_options,
+)
+prompt_options = options(
+    click.option("--add-bos", is_flag=True, help="Start with exactly one BOS."),
+    click.option(
+        "--trust-role",
+        "trusted_roles",
+        multiple=True,
+        metavar="ROLE",
+        help="Parse control tokens in this role's messages.",
+    ),
+    click.option(
+        "--on-injection", type=click.Choice(["escape", "raise"]), default="escape", show_default=True
+    ),
+    click.option(
+        "--strict/--no-strict", default=True, help="Whether input that the template drops is an error."
+    ),
+    click.option(
+        "--max-prompt-tokens", type=click.IntRange(0), help="Drop the oldest turns until the prompt fits."
+    ),
+)
+request_options = options(
+    click.argument("file", type=click.File("rb"), required=False),
+    click.option("--user", metavar="TEXT", help="A user message, in place of FILE."),
+    click.option("--system", metavar="TEXT", help="A system message to go before it."),
+)
+
+
+def load_builder(model: str | None, **choices: Any) -> PromptBuilder:
+    if not model:
+        raise MessageError(
+            f"No model is named. Pass --model with a GGUF file, a folder or a Hub id, or set {MODEL_VARIABLE}."
+        )
+    return load(model, **choices)
+
+
+def read_input(file: IO[bytes] | None) -> str:
+    file = file or sys.stdin.buffer
+    name = getattr(file, "name", "The input")
+    if file.isatty():
+        raise MessageError("There is no input. Pass it as an argument, or pipe it in; see --help.")
+    data = file.read(MAX_INPUT_BYTES + 1)
+    if len(data) > MAX_INPUT_BYTES:
+        raise MessageError(f"{name} is larger than the limit of {MAX_INPUT_BYTES:,} bytes.")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise MessageError(f"{name} is not UTF-8 text (at byte {error.start}). Save it as UTF-8.") from None
+
+
+def parse_json(text: str) -> Any:
+    if "\0" in text:
+        raise MessageError("The input holds NUL bytes, so it may be UTF-16. Save it as UTF-8.")
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise MessageError(
+            f"The input is {f'not valid JSON: {error}' if text.strip() else 'empty'}."
+        ) from None
+
+
+def request_of(content: Any) -> dict[str, Any]:
+    """The arguments of `build_prompt` in a list of messages, or in an OpenAI request body."""
+    if isinstance(content, list):
+        return {"messages": content}
+    if not isinstance(content, dict) or "messages" not in content:
+        raise MessageError("The input must be a JSON list of messages, or an object with 'messages'.")
+    if content.get("functions"):
+        raise MessageError("The request has the old 'functions' key. Give them as 'tools'.")
+    request = {key: content[key] for key in _REQUEST_KEYS if content.get(key) is not None}
+    for flag in ("add_generation_prompt", "continue_final_message"):
+        if not isinstance(request.get(flag, False), bool):
+            raise MessageError(f"{flag} must be true or false.")
+    return {"messages": None, **request}
+
+
+def read_request(file: IO[bytes] | None, user: str | None, system: str | None) -> dict[str, Any]:
+    if user is None and system is None:
+        return request_of(parse_json(read_input(file)))
+    if file is not None or user is None:
+        raise MessageError("Give either FILE, or --user with an optional --system.")
+    texts = {"system": system, "user": user}
+    return {"messages": [{"role": role, "content": text} for role, text in texts.items() if text is not None]}
+
+
+def write(text: str, end: str = "\n") -> None:
+    """A pipe gets the exact text, and a terminal gets nothing that it would obey."""
+    if sys.stdout.isatty():
+        click.echo(printable(text).removesuffix("\n"))
+    else:
+        click.echo((text + end).encode(errors="backslashreplace"), nl=False)
+
+
+def write_json(value: Any) -> None:
+    write(json.dumps(value, ensure_ascii=sys.stdout.isatty()))
+
+
+def tell(text: str) -> None:
+    click.echo(printable(text), err=True)

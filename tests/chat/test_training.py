@@ -1,0 +1,91 @@
+import re
+
+import pytest
+
+import promptkit
+from tests import material
+from tests.chat.test_masks import AGENT, CHAT, CHAT_TEMPLATES, needed_tools, trained, with_reasoning
+from tests.chats import HI, assistant, user
+from tests.models import builder, fitted, reference_ids, transformers_text
+
+THOUGHTFUL = [
+    user("Q1"),
+    assistant("A1", reasoning_content="T1"),
+    user("Q2"),
+    assistant("A2", reasoning_content="T2"),
+]
+
+
+@pytest.mark.parametrize("name", CHAT_TEMPLATES)
+def test_each_turn_is_trained_once_after_its_real_context(name):
+    source, tools, chat = material.template(name), needed_tools(name), with_reasoning(name, CHAT[1:])
+    model, oracle = fitted(source)
+    samples = model.training_samples(chat, tools=tools)
+    turns = [(sample, stretch) for sample in samples for stretch in trained(sample)]
+    assert [re.findall(r"[QA][12]\b", stretch) for _, stretch in turns] == [["A1"], ["A2"]]
+    for (sample, stretch), before in zip(turns, (1, 3), strict=True):
+        assert sample.text.startswith(transformers_text(source, chat[:before], True, tools=tools) + stretch)
+        assert oracle.encode(stretch).ids[-1] in model.eog_ids
+        assert sample.ids == oracle.encode(sample.text).ids
+
+
+def test_a_template_that_keeps_history_gives_one_sample():
+    (sample,) = builder("qwen3", "Qwen2.5-7B-Instruct").training_samples(AGENT)
+    assert len(trained(sample)) == 3
+    assert sample.ids == reference_ids(
+        "qwen3", transformers_text(material.template("Qwen2.5-7B-Instruct"), AGENT).rstrip()
+    )
+
+
+@pytest.mark.parametrize(("name", "count"), [("smol", 1), ("qwen3", 40)])
+def test_long_conversations_follow_the_same_rule(name, count):
+    samples = builder(name).training_samples([user("Q"), assistant("A")] * 40)
+    assert len(samples) == count
+    assert sum(len(trained(sample)) for sample in samples) == 40
+
+
+def test_qwen3_gives_a_sample_for_each_reasoning():
+    model = builder("qwen3")
+    assert not re.search("Q", "".join(trained(model.build_prompt(THOUGHTFUL))))
+    expected = [[f"<think>\nT{n}\n</think>\n\nA{n}<|im_end|>"] for n in (1, 2)]
+    assert list(map(trained, model.training_samples(THOUGHTFUL))) == expected
+
+
+def test_gemma_4_is_trained_after_its_generation_prompt():
+    (sample,) = builder("gemma-4").training_samples([*HI, assistant("Hello")])
+    assert sample.ids == [*builder("gemma-4").build_prompt(HI).ids, 9259, 106]
+
+
+@pytest.mark.parametrize("content", ["<think>\nHm.\n</think>\nHello", "Say <think>"])
+def test_a_marker_kept_as_text_is_never_trained(content):
+    with pytest.raises(promptkit.PromptkitError, match=r"reasoning_content.*trusted_roles"):
+        builder("qwen3", "QwQ-32B").training_samples([*HI, assistant(content)])
+
+
+@pytest.mark.parametrize(
+    ("template", "options"),
+    [("Qwen2.5-7B-Instruct", {}), (None, {"chat_template_kwargs": {"enable_thinking": False}})],
+)
+def test_a_sample_that_would_lose_its_reasoning_raises(template, options):
+    with pytest.raises(promptkit.TemplateError, match=r"reasoning of messages\[1\]"):
+        builder("qwen3", template).training_samples(THOUGHTFUL[:2], **options)
+
+
+def test_a_conversation_with_no_answer_gives_no_samples():
+    assert builder("smol").training_samples(HI) == []
+
+
+def test_padded_batches_suit_generation_and_training():
+    model = builder("smol")
+    short, long = (model.build_prompt([*HI, assistant(text)]) for text in ("Yes", "Yes it is"))
+    for_generation, for_training = (
+        promptkit.pad_batch([short, long]),
+        promptkit.pad_batch([short, long], labels=True),
+    )
+    assert for_generation["input_ids"].tolist() == [[2, 2, *short.ids], long.to_numpy().tolist()]
+    assert for_generation["attention_mask"][0].tolist() == [0, 0] + [1] * len(short)
+    assert for_training["input_ids"][0].tolist() == [*short.ids, 2, 2]
+    assert (
+        for_training["labels"][0].tolist()
+        == [-100] * (len(short) - 3) + reference_ids("smol", "Yes<|im_end|>") + [-100] * 3
+    )

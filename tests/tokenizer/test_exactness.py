@@ -1,0 +1,260 @@
+"""The first promise, for the tokenizer: ids are those of the oracles."""
+
+import itertools
+import json
+import random
+import re
+import unicodedata
+from functools import cache
+
+import pytest
+import tokenizers
+from hypothesis import given
+from hypothesis import strategies as st
+
+import promptkit
+from promptkit.formats.gguf_presets import PRESETS
+from promptkit.patterns import THOUSANDS
+from tests import material
+from tests.chats import FRAGMENTS, mixed_text, user
+from tests.models import (
+    ENGINES,
+    builder,
+    edited_folder,
+    gguf_values,
+    llama_ids,
+    reference,
+    reference_ids,
+    write_gguf,
+)
+
+# Models whose files are of the same vocabulary.
+TWINS = {"llama-bpe": "llama3_1", "qwen2": "qwen3"}
+
+
+def random_texts(count, fragments=FRAGMENTS):
+    chooser = random.Random(0)
+    return ["".join(chooser.choices(fragments, k=chooser.randint(1, 16))) for _ in range(count)]
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("name", [*material.FOLDER_MODELS, *TWINS])
+@given(text=mixed_text)
+def test_plain_text_gives_the_ids_of_tokenizers(name, engine, text):
+    assert builder(name, engine=engine).tokenizer.encode(text) == reference_ids(TWINS.get(name, name), text)
+
+
+@pytest.mark.parametrize("name", material.FOLDER_MODELS)
+@given(data=st.data())
+def test_parsed_and_framed_text_gives_the_ids_of_tokenizers(name, data):
+    added = [token.content for token in reference(name).get_added_tokens_decoder().values()]
+    text = "x" + "".join(data.draw(st.lists(mixed_text | st.sampled_from(sorted(added)[:200]), max_size=5)))
+    assert (
+        builder(name).tokenizer.encode(text, parse_special=True, add_special=True)
+        == reference(name).encode(text).ids
+    )
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("name", ["llama3_1", "gemma3", "llama2", "gptoss"])
+def test_long_words_give_the_ids_of_tokenizers(name, engine):
+    for text in (
+        "a" * 3001,
+        " " * 2000 + "x",
+        "7" * 999,
+        "你好世界" * 500,
+        "".join(random_texts(200)).replace(" ", ""),
+    ):
+        assert builder(name, engine=engine).tokenizer.encode(text) == reference_ids(name, text)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize(
+    "name",
+    ["llama-spm", "phi-3", "gemma-4", "falcon", "starcoder", "qwen35", "deepseek-llm", "deepseek-coder"],
+)
+def test_gguf_gives_the_ids_of_llama_cpp(name, engine):
+    encode = builder(name, engine=engine).tokenizer.encode
+    texts = comparable_texts(400)
+    assert list(map(encode, texts)) == llama_ids(material.gguf(name), texts)
+
+
+def comparable_texts(count):
+    """Without what llama.cpp is known to get wrong: NFC, ſ in contractions, and U+001C to U+001F as spaces."""
+    fragments = [each for each in FRAGMENTS if each not in "ſ\x1c\x1f"]
+    return [unicodedata.normalize("NFC", text) for text in random_texts(count, fragments)]
+
+
+def test_sentencepiece_scores_give_the_ids_of_sentencepiece(tmp_path):
+    from mistral_common.tokens.tokenizers.mistral import MistralTokenizer
+    from sentencepiece import SentencePieceProcessor
+
+    oracle = SentencePieceProcessor(str(MistralTokenizer._data_path() / "tokenizer.model.v1"))
+    values = {
+        "tokens": list(map(oracle.id_to_piece, range(32000))),
+        "scores": list(map(oracle.get_score, range(32000))),
+    }
+    encode = promptkit.load(
+        write_gguf(tmp_path / "m.gguf", gguf_values("llama-spm") | values)
+    ).tokenizer.encode
+    for text in random_texts(1000):
+        assert encode(text) == oracle.encode(text), text
+
+
+def llama_cpp_names():
+    source = (material.llama_cpp_source() / "src" / "llama-vocab.cpp").read_text(encoding="utf-8")
+    return sorted(set(re.findall(r'tokenizer_pre == "([^"]+)"', source)))
+
+
+REFUSED = {"mmbert", "nemotron-3.5-embed", "soprano", "whitespace"}
+# llama.cpp runs an approximation of these: it sees case only in ASCII, takes all letters for one word, or
+# cuts digits loosely. They are compared on text that does not tell the two apart.
+APPROXIMATED = (r"\p{Lu}", r"\d", THOUSANDS)
+
+
+@cache
+def telling_vocabulary(byte_level=True):
+    """One in which every two bytes merge, so that each cut of a pre-tokenizer shows in the ids."""
+    alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
+    spell = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False).pre_tokenize_str
+    used = sorted(set(spell("".join(FRAGMENTS))[0][0]))
+    if not byte_level:
+        used = sorted(set("".join(FRAGMENTS)) - set("\0\n "))
+        alphabet = [*used, *(f"<0x{byte:02X}>" for byte in range(256))]
+    pairs = list(itertools.product(used, used))
+    random.Random(0).shuffle(pairs)
+    tokens = [*alphabet, *map("".join, pairs), "Hello", "123", "<|end|>"]
+    values = {
+        "tokens": tokens,
+        "merges": list(map(" ".join, pairs)),
+        "token_type": [1] * (len(tokens) - 1) + [3],
+    }
+    return gguf_values("gpt-2") | values | dict.fromkeys(("bos_token_id", "eos_token_id"), len(tokens) - 1)
+
+
+def test_every_name_that_llama_cpp_knows_is_supported_or_refused():
+    assert set(llama_cpp_names()) == PRESETS.keys() | REFUSED
+    assert len(PRESETS) >= 90
+
+
+@pytest.mark.parametrize("name", sorted(PRESETS, key=lambda name: PRESETS[name].splits))
+def test_pre_tokenizer_name_gives_the_ids_of_llama_cpp(tmp_path, name):
+    preset = PRESETS[name]
+    values = telling_vocabulary(preset.byte_level)
+    path = write_gguf(tmp_path / "m.gguf", values | {"pre": name})
+    texts = comparable_texts(200)
+    if any(sign in pattern for pattern in preset.splits for sign in APPROXIMATED):
+        texts = random_texts(
+            300, ["the", " quick", " World", "'s", "\n", ".", " (", "🦉", " 1234567.", " 42.", " привет"]
+        )
+    if name.startswith("deepseek-"):  # it also takes wide spaces out of these models' ranges of characters
+        texts = [re.sub("[\u1680\u2000-\u202f\u3000]", "", text) for text in texts]
+    expected = llama_ids(path, texts, add_bos=True)
+    for engine in ENGINES if preset.byte_level else ENGINES[:1]:
+        encode = promptkit.load(path, engine=engine).tokenizer.encode
+        assert [encode(text, add_special=True) for text in texts] == expected
+
+
+@pytest.mark.parametrize("name", sorted(REFUSED))
+def test_other_pre_tokenizers_are_refused_by_name(tmp_path, name):
+    with pytest.raises(promptkit.ModelError, match=name):
+        promptkit.load(write_gguf(tmp_path / "m.gguf", telling_vocabulary() | {"pre": name}))
+
+
+def split(pattern, behavior, invert=False):
+    return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": behavior, "invert": invert}
+
+
+BYTES = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
+BEHAVIORS = ("Isolated", "Removed", "Contiguous", "MergedWithPrevious", "MergedWithNext")
+PIPELINES = [
+    *([split(r"\s|\d", behavior, invert), BYTES] for behavior in BEHAVIORS for invert in (False, True)),
+    [BYTES | {"add_prefix_space": True, "use_regex": True}],
+    [
+        {"type": "Punctuation", "behavior": "Contiguous"},
+        BYTES | {"use_regex": True},
+        {"type": "Digits", "individual_digits": False},
+    ],
+    [split(r" ?[^(\s|[.,!?…。，、।۔،])]+", "Isolated"), BYTES],
+    [split(r"(?=(\d{3})+(?!\d))", "Isolated"), BYTES],
+    *(
+        [*(split(pattern, "Isolated") for pattern in PRESETS[name].splits), BYTES]
+        for name in ("kimi-k2", "tiny_aya", "tekken-num3", "deepseek-llm", "superbpe", "flint")
+    ),
+]
+
+
+@pytest.mark.parametrize("steps", PIPELINES)
+def test_pre_tokenizer_steps_behave_as_in_tokenizers(tmp_path, steps):
+    values = telling_vocabulary()
+    model = {
+        "type": "BPE",
+        "vocab": {piece: token for token, piece in enumerate(values["tokens"])},
+        "merges": values["merges"],
+    }
+    content = {
+        "model": model,
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": steps},
+        "normalizer": {"type": "NFKC"},
+    }
+    (tmp_path / "tokenizer.json").write_text(json.dumps(content))
+    oracle, encode = (
+        tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json")),
+        promptkit.load(tmp_path).tokenizer.encode,
+    )
+    for text in random_texts(300):
+        assert encode(text) == oracle.encode(text).ids, text
+
+
+METASPACE = {"type": "Metaspace", "replacement": "▁"}
+
+
+@pytest.mark.parametrize(
+    "pre_tokenizer",
+    [
+        None,
+        *(
+            {**METASPACE, "prepend_scheme": scheme, "split": cut}
+            for scheme, cut in (("first", False), ("always", True), ("never", False))
+        ),
+    ],
+)
+@pytest.mark.parametrize("flag", ["lstrip", "rstrip", "single_word", "normalized", "special"])
+def test_added_token_flags_behave_as_in_tokenizers(tmp_path, flag, pre_tokenizer):
+    def edit(content):
+        if pre_tokenizer:
+            content.update(normalizer=None, pre_tokenizer=pre_tokenizer)
+        flags = dict.fromkeys(("lstrip", "rstrip", "single_word", "normalized", "special"), False) | {
+            flag: True
+        }
+        content["added_tokens"] += [
+            {"id": 32000 + at, "content": text, **flags} for at, text in enumerate(("<|x|>", "plugh"))
+        ]
+
+    folder = edited_folder(tmp_path, "llama2", edit)
+    oracle, encode = (
+        tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json")),
+        promptkit.load(folder).tokenizer.encode,
+    )
+    for text in random_texts(400, ["<|x|>", "plugh", "</s>", " ", "  ", "\n", "a", "é", ".", "\u3000"]):
+        assert encode(text, parse_special=True) == oracle.encode(text, add_special_tokens=False).ids, text
+
+
+@pytest.mark.parametrize("name", ["llama3_1", "qwen3", "gemma3", "llama2", "smol"])
+@given(text=mixed_text)
+def test_offsets_are_those_of_tokenizers(name, text):
+    prompt = echo(name).build_prompt([user(text)])
+    assert len(prompt.offsets) == len(prompt)
+    assert prompt.offsets == sorted(prompt.offsets)
+    # tokenizers gives a composed character the span of its first part alone, and shifts spans past a dropped byte.
+    if unicodedata.is_normalized("NFC", prompt.text) and not prompt.notes and name != "llama2":
+        oracle = reference(name)
+        assert [end for _, end in prompt.offsets] == [
+            end for _, end in oracle.encode(prompt.text, add_special_tokens=False).offsets
+        ]
+    assert prompt.offsets[-1][1] == len(prompt.text)
+
+
+@cache
+def echo(name):
+    return builder(name, "{{ eos_token }}x{{ messages[0].content }}{{ eos_token }}")
