@@ -6,14 +6,7 @@ from promptkit.chat.check import Finding
 from promptkit.chat.conversation import Conversation
 from promptkit.chat.loading import build_prompt, load
 from promptkit.chat.prompt import Prompt
-from promptkit.errors import (
-    InjectionError,
-    MessageError,
-    ModelError,
-    PromptkitError,
-    PromptTooLongError,
-    TemplateError,
-)
+from promptkit.errors import InjectionError, MessageError, ModelError, PromptkitError, PromptTooLongError, TemplateError
 from promptkit.reply.detokenizer import Detokenizer
 from promptkit.reply.parser import ReplyParser
 from promptkit.reply.results import Delta, MalformedCall, Reply, ToolCall

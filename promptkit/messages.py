@@ -15,8 +15,10 @@ from promptkit.trusted import Joined, Trusted, join
 Message = dict[str, Any]
 
 KNOWN_ROLES = frozenset(
-    "system developer user assistant tool function ipython model observation human gpt bot chatbot "
-    "tool_response tool_results function_call function_response environment".split()
+    (
+        "system developer user assistant tool function ipython model observation human gpt bot chatbot "
+        "tool_response tool_results function_call function_response environment"
+    ).split()
 )
 """Templates build markers from these, so they count as the template's own text."""
 
@@ -45,9 +47,7 @@ class Request:
 def read_request(messages: Any, tools: Any, documents: Any, variables: Any, trusted_roles: Any) -> Request:
     if not _is_list(messages) or not messages:
         found = "an empty one" if _is_list(messages) else type(messages).__name__
-        raise MessageError(
-            f"messages must be a list such as [{{'role': 'user', 'content': 'Hi'}}], not {found}."
-        )
+        raise MessageError(f"messages must be a list such as [{{'role': 'user', 'content': 'Hi'}}], not {found}.")
     if len(messages) > MAX_MESSAGES:
         raise MessageError(f"There are {len(messages):,} messages, and the limit is {MAX_MESSAGES:,}.")
     roles = [trusted_roles] if isinstance(trusted_roles, str) else trusted_roles
@@ -125,9 +125,7 @@ class _Reader:
         role = message["role"] = str.__str__(message["role"])
         if role not in KNOWN_ROLES:
             if not _ROLE.fullmatch(role):
-                raise MessageError(
-                    f"{place}.role must be a short identifier such as 'user', not {role!r:.60}."
-                )
+                raise MessageError(f"{place}.role must be a short identifier such as 'user', not {role!r:.60}.")
             self.notes.append(f"{place} has the unusual role {role!r}, which is treated as untrusted text.")
         return message
 
@@ -150,9 +148,7 @@ class _Reader:
             raise MessageError("chat_template_kwargs must be a dict from names to values.")
         for name in _RESERVED_VARIABLES:
             if name in variables:
-                raise MessageError(
-                    f"chat_template_kwargs cannot set {name!r}. Pass it as an argument of its own."
-                )
+                raise MessageError(f"chat_template_kwargs cannot set {name!r}. Pass it as an argument of its own.")
         return variables
 
     def copy(self, value: Any, place: str) -> Any:

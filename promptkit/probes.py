@@ -15,14 +15,7 @@ SYSTEM, QUESTION, ANSWER, FOLLOW_UP, THOUGHT, RESULT = (
     "zqthought",
     "zqresult",
 )
-NAME, OTHER_NAME, KEY, OTHER_KEY, VALUE, OTHER_VALUE = (
-    "zqfirst",
-    "zqsecond",
-    "zqkey",
-    "zqlabel",
-    "zqvalue",
-    "zqword",
-)
+NAME, OTHER_NAME, KEY, OTHER_KEY, VALUE, OTHER_VALUE = ("zqfirst", "zqsecond", "zqkey", "zqlabel", "zqvalue", "zqword")
 CALL_ID, OTHER_CALL_ID = "zqcallida", "zqcallidb"  # Mistral insists on nine letters or digits
 
 _PROPERTIES = {key: {"type": "string", "description": "A text."} for key in (KEY, OTHER_KEY)}

@@ -14,9 +14,7 @@ _MEDIA_KEYS = ("image", "image_url", "audio", "audio_url", "input_audio", "video
 
 def _printable_raw(text: str) -> str:
     if found := _BREAKS_A_HEADER.search(text):
-        raise ValueError(
-            f"holds {found[0]!r}, which templates would print raw inside a header or JSON. Remove it"
-        )
+        raise ValueError(f"holds {found[0]!r}, which templates would print raw inside a header or JSON. Remove it")
     return text
 
 
@@ -69,9 +67,7 @@ class Part(_Open):
             raise ValueError("is a text part with no 'text'")
         media = [key for key in _MEDIA_KEYS if (self.model_extra or {}).get(key) is not None]
         if media and self.text is not None and self.type in ("text", None):
-            raise ValueError(
-                f"has both text and {media[0]!r}, and templates would lose one. Make it two parts"
-            )
+            raise ValueError(f"has both text and {media[0]!r}, and templates would lose one. Make it two parts")
         return self
 
 
@@ -99,9 +95,7 @@ def check_message(message: Any, place: str) -> None:
     elif isinstance(content, list):
         _check(_PARTS, content, f"{place}.content")
     elif not isinstance(content, str):
-        raise MessageError(
-            f"{place}.content must be a string or a list of parts, not {type(content).__name__}."
-        )
+        raise MessageError(f"{place}.content must be a string or a list of parts, not {type(content).__name__}.")
 
 
 def check_tools(tools: Any) -> None:

@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from itertools import groupby
-from os.path import commonprefix
+from itertools import groupby, takewhile
 
 WHITE_SPACE = (
     "\t\n\v\f\r \x85\xa0\u1680\u2000\u2001\u2002\u2003\u2004\u2005\u2006\u2007\u2008\u2009\u200a"
@@ -15,9 +14,11 @@ MARKER = re.compile(r"<[^<>\s]{1,80}>|\[/?[A-Z][A-Z_]{1,40}\]")
 """The look of a marker, whether or not a vocabulary has a token for it."""
 
 END_TOKENS = frozenset(
-    "</s> <eos> <EOT> [EOS] [EOT] [e~[ <end_of_turn> <end_of_utterance> <turn|> <|tool_response> <|call|> "
-    "<|calls|> <|end|> <|end_of_text|> <|endoftext|> <|eom_id|> <|eot|> <|eot_id|> <|flush|> <|im_end|> "
-    "<|return|> <|END_OF_TURN_TOKEN|> <｜end▁of▁sentence｜>".split()
+    (
+        "</s> <eos> <EOT> [EOS] [EOT] [e~[ <end_of_turn> <end_of_utterance> <turn|> <|tool_response> <|call|> "
+        "<|calls|> <|end|> <|end_of_text|> <|endoftext|> <|eom_id|> <|eot|> <|eot_id|> <|flush|> <|im_end|> "
+        "<|return|> <|END_OF_TURN_TOKEN|> <｜end▁of▁sentence｜>"
+    ).split()
 )
 """Spellings that end a generation in the vocabularies that make control tokens of them."""
 
@@ -39,7 +40,10 @@ def any_of(spellings: Iterable[str]) -> re.Pattern[str]:
 def _trie(words: list[str], depth: int) -> str:
     if depth == _MAX_BRANCHING_DEPTH or len(words) == 1:
         return "(?:" + "|".join(map(re.escape, sorted(words, key=len, reverse=True))) + ")"
-    shared = commonprefix(words)
+    # The words are sorted, so all share what the first and the last do.
+    shared = "".join(
+        one for one, _ in takewhile(lambda pair: pair[0] == pair[1], zip(words[0], words[-1], strict=False))
+    )
     rests = [word[len(shared) :] for word in words]
     branches = [_trie(list(group), depth + 1) for _, group in groupby(filter(None, rests), lambda r: r[0])]
     return f"{re.escape(shared)}(?:{'|'.join(branches)}){'' if rests[0] else '?'}"

@@ -29,14 +29,10 @@ def result(content, name="get_weather", call_id="call00001"):
 
 def tool(name="get_weather", description="Gives the weather.", **types):
     properties = {
-        key: {"type": kind, "description": f"The {key}."}
-        for key, kind in (types or {"city": "string"}).items()
+        key: {"type": kind, "description": f"The {key}."} for key, kind in (types or {"city": "string"}).items()
     }
     parameters = {"type": "object", "properties": properties, "required": list(properties)[:1]}
-    return {
-        "type": "function",
-        "function": {"name": name, "description": description, "parameters": parameters},
-    }
+    return {"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}
 
 
 def parts(*texts):
@@ -56,28 +52,6 @@ FRAGMENTS = [
     *["你好", "世界。", "かな", "カナ", "привет", "مرحبا", "שלום", "नमस्ते", "ไทย", "Ελλάς"],
     *["🦉", "👩‍👩‍👧", "🇳🇴", "❤️", "𝔘", "\ufffd"],
     *["0", "7", "42", "123", "1234567", "3.14", "٣٤", "²", "½", "Ⅷ"],
-    *[
-        ".",
-        "...",
-        "!?",
-        ",",
-        "-",
-        "_",
-        "/",
-        "://",
-        "(",
-        ")",
-        "{}",
-        "$",
-        "`",
-        "<",
-        ">",
-        "</",
-        "<table>",
-        "\\",
-        '"',
-    ],
+    *[".", "...", "!?", ",", "-", "_", "/", "://", "(", ")", "{}", "$", "`", "<", ">", "</", "<table>", "\\", '"'],
 ]
-mixed_text = st.lists(st.sampled_from(FRAGMENTS) | st.characters(max_codepoint=0x52F), max_size=24).map(
-    "".join
-)
+mixed_text = st.lists(st.sampled_from(FRAGMENTS) | st.characters(max_codepoint=0x52F), max_size=24).map("".join)

@@ -3,7 +3,7 @@
 import json
 import re
 import tempfile
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import cache, lru_cache
 from pathlib import Path
 
@@ -16,10 +16,11 @@ import promptkit
 from promptkit.formats.gguf_header import read_fields
 from promptkit.template.bundled import BUNDLED
 from tests import material
+from tests.chats import HI, assistant, call, calls, result, user
 
 ENGINES = ("python", "native")
 TOKENS = {"bos_token": "<|bos|>", "eos_token": "<|eos|>"}
-_MARKER = re.compile(r"<[^<>\s'\"{}~+]+>|\[/?[A-Z][A-Z_]+\]|\[e~\[|\]~b\]|\]~!b\[|\]<\]minimax\[>\[")
+_MARKER = re.compile(r"<[^<>\s'\"{}~+=]+>|\[/?[A-Z][A-Z_]+\]|\[e~\[|\]~b\]|\]~!b\[|\]<\]minimax\[>\[")
 
 
 def path_of(name):
@@ -36,9 +37,7 @@ def builder(name, template=None, engine="python"):
     loaded = _loaded(name, engine)
     if template is None:
         return loaded
-    return loaded.with_template(
-        template if "{" in template or template in BUNDLED else material.template(template)
-    )
+    return loaded.with_template(template if "{" in template or template in BUNDLED else material.template(template))
 
 
 @lru_cache(maxsize=8)
@@ -77,12 +76,13 @@ def transformers_text(source, messages, generate=False, tokens=TOKENS, **variabl
 
 def markers_in(source):
     """What a model that goes with this template would have tokens for."""
-    roles = [
-        f"<|{role}|>"
-        for role in ("system", "user", "assistant", "tool")
-        if "'<|'" in source.replace('"', "'")
-    ]
-    return sorted({*_MARKER.findall(source), *roles, *TOKENS.values()})
+    texts = [source]
+    for turn in (assistant("a", thinking="b"), calls(call({"k": "v"}), thinking="")):
+        with suppress(Exception):
+            texts.append(
+                transformers_text(source, [*HI, turn, result("r") if "tool_calls" in turn else user("c")], True)
+            )
+    return sorted({*_MARKER.findall(" ".join(texts)), *TOKENS.values()})
 
 
 @lru_cache(maxsize=4)

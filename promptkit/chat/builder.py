@@ -89,9 +89,7 @@ class PromptBuilder:
         """For servers that accept only text: the same to the eye, but no control token can be parsed in it."""
         return escape(self._setup.codec, text)
 
-    def detokenizer(
-        self, prompt: Prompt | None = None, *, stop: Stop = (), special: bool = False
-    ) -> Detokenizer:
+    def detokenizer(self, prompt: Prompt | None = None, *, stop: Stop = (), special: bool = False) -> Detokenizer:
         """A stream that turns the ids generated after `prompt` into text."""
         return replies.detokenizer(self._setup, None if prompt is None else draft_of(prompt), stop, special)
 

@@ -32,13 +32,8 @@ def check(setup: Setup) -> list[Finding]:
             profile.renderer.render(Request([p.ASKS]), generate=True)  # for its error
     except PromptkitError as error:
         code = "broken-template" if setup.sources else "no-template"
-        return [
-            *findings,
-            Finding(code, "error", str(error), "Pass template= to load, or --template to the command."),
-        ]
-    with_tools = (
-        setup.profile(setup.choose(True)) if len(setup.working_renderers) == len(setup.sources) else profile
-    )
+        return [*findings, Finding(code, "error", str(error), "Pass template= to load, or --template to the command.")]
+    with_tools = setup.profile(setup.choose(True)) if len(setup.working_renderers) == len(setup.sources) else profile
     return [*findings, *_template_findings(setup, profile), *_support_findings(profile, with_tools)]
 
 
@@ -51,14 +46,11 @@ def write_repaired_copy(setup: Setup, target: Path) -> None:
         raise ModelError(f"Only a GGUF file can be repaired, and {original} is not one.")
     source = setup.source
     if _omits_bos(setup):
-        source = (
-            "{{ bos_token }}{# a line of its own, so that what follows is trimmed as before #}\n"
-            + setup.sources["default"].removeprefix("\ufeff")
-        )
+        source = "{{ bos_token }}{# a line of its own, so that what follows is trimmed as before #}\n" + setup.sources[
+            "default"
+        ].removeprefix("\ufeff")
     undeclared = _undeclared_terminators(setup)
-    write_repaired(
-        original, target, Repairs(frozenset(_mistyped(setup)), next(iter(undeclared), None), source)
-    )
+    write_repaired(original, target, Repairs(frozenset(_mistyped(setup)), next(iter(undeclared), None), source))
 
 
 def _vocabulary_findings(setup: Setup) -> Iterator[Finding]:
@@ -106,9 +98,7 @@ def _template_findings(setup: Setup, profile: Profile) -> Iterator[Finding]:
     chat = profile.renderer.prober({}).text(p.ASKS, p.ANSWERS, p.FOLLOWS_UP, generate=True) or ""
     with_tools = profile.renderer.prober({}).text(p.ASKS, p.CALLS, p.RETURNS) or ""
     unprotected = [
-        m
-        for m in MARKER.findall(setup.codec.control_pattern.sub(" ", chat + with_tools))
-        if not p.WORD.search(m)
+        m for m in MARKER.findall(setup.codec.control_pattern.sub(" ", chat + with_tools)) if not p.WORD.search(m)
     ]
     if unprotected or not setup.codec.control_pattern.search(chat.partition(p.QUESTION)[2]):
         named = (
@@ -129,32 +119,13 @@ def _support_findings(profile: Profile, with_tools: Profile) -> Iterator[Finding
     prober = profile.renderer.prober({})
     prompted, finished = prober.text(p.ASKS, generate=True), prober.text(p.ASKS, p.ANSWERS) or ""
     later = prober.text(p.ASKS, p.ANSWERS, p.FOLLOWS_UP, generate=True) or ""
-    is_stable = finished.startswith(prompted or "\0") and later.startswith(
-        finished.partition(p.ANSWER)[0] + p.ANSWER
-    )
+    is_stable = finished.startswith(prompted or "\0") and later.startswith(finished.partition(p.ANSWER)[0] + p.ANSWER)
     thoughtful = p.ANSWERS | {"reasoning_content": p.THOUGHT}
-    keeps_reasoning = [
-        p.THOUGHT in (prober.text(p.ASKS, thoughtful, *rest) or "") for rest in ((), (p.FOLLOWS_UP,))
-    ]
+    keeps_reasoning = [p.THOUGHT in (prober.text(p.ASKS, thoughtful, *rest) or "") for rest in ((), (p.FOLLOWS_UP,))]
     rows = (
-        (
-            "system",
-            can.takes("system"),
-            "a system role",
-            "promptkit puts system text before the next user message.",
-        ),
-        (
-            "tools",
-            with_tools.renderer.capabilities.shows_tools,
-            "tools",
-            "Use a template that does, if you need them.",
-        ),
-        (
-            "parts",
-            can.takes_parts("user"),
-            "content in parts",
-            "promptkit joins text parts with line breaks.",
-        ),
+        ("system", can.takes("system"), "a system role", "promptkit puts system text before the next user message."),
+        ("tools", with_tools.renderer.capabilities.shows_tools, "tools", "Use a template that does, if you need them."),
+        ("parts", can.takes_parts("user"), "content in parts", "promptkit joins text parts with line breaks."),
         ("reasoning", bool(reply.reasoning_close), "reasoning", "All of a reply is parsed as content."),
         (
             "stable-prefix",

@@ -29,9 +29,7 @@ class Conversation:
 
     def __init__(self, setup: Setup, job: Job) -> None:
         if not (job.generate or job.leave_open):
-            raise MessageError(
-                "A conversation starts where the model is to speak. End with a user or tool message."
-            )
+            raise MessageError("A conversation starts where the model is to speak. End with a user or tool message.")
         self._setup = setup
         self._draft = build_within_budget(setup, job)
         self._job = job
@@ -67,9 +65,7 @@ class Conversation:
         new = list(map(token_id, ids))
         sampled = self._sampled + new
         if not self._setup.end_ids.isdisjoint(sampled[:-1]):
-            raise MessageError(
-                "These ids go on past an end-of-generation token. Stop sampling at builder.eog_ids."
-            )
+            raise MessageError("These ids go on past an end-of-generation token. Stop sampling at builder.eog_ids.")
         parser = replies.reply_parser(self._setup, self._draft, ())
         for token in sampled:
             parser.push(token)
@@ -82,18 +78,14 @@ class Conversation:
     def add_messages(self, messages: Sequence[Any]) -> None:
         """Appends user or tool messages, and the next generation prompt."""
         if self._reply is None:
-            raise MessageError(
-                "The ids end with a generation prompt. Call add_generated before add_messages."
-            )
+            raise MessageError("The ids end with a generation prompt. Call add_generated before add_messages.")
         read = read_request(messages, None, None, None, ())
         if any(message["role"] in ASSISTANT_ROLES for message in read.messages):
             raise MessageError("An assistant's turn is added as ids, with add_generated.")
         earlier = self._job.request.messages[: -1 if self._job.leave_open else None]
         history = [*earlier, _stand_in(self._reply, read.messages), *read.messages]
         kept = [*(index for index in self._kept if index < len(earlier)), *range(len(earlier), len(history))]
-        job = replace(
-            self._job, request=replace(self._job.request, messages=history), generate=True, leave_open=False
-        )
+        job = replace(self._job, request=replace(self._job.request, messages=history), generate=True, leave_open=False)
 
         draft = pipeline.build(self._setup, job, kept)
         new = self._bridge(draft, len(earlier))
@@ -131,13 +123,11 @@ class Conversation:
         )
         answer, call = framing.after_answer, framing.after_call
         if not last:
-            spelled = b"".join(
-                setup.codec.bytes_of(token, True) for token in self._sampled[-len(turn.terminator) :]
-            )
+            spelled = b"".join(setup.codec.bytes_of(token, True) for token in self._sampled[-len(turn.terminator) :])
             if turn.terminator and spelled.rstrip().endswith(turn.terminator.encode()):
                 return turn.end, 0
-            closed = answer.text and text.endswith(answer.text, 0, turn.end)
-            return turn.end - len(answer.text) if closed else at_terminator, 0
+            words = text.rfind(probes.ANSWER, turn.start, turn.end)
+            return words + len(probes.ANSWER) if words >= 0 else at_terminator, 0
         if answer.is_borrowed and last != turn.terminator and last in (answer.midway, call.midway):
             raise MessageError(
                 f"The model ended its turn with {last!r}, which opens another kind of message than this one."

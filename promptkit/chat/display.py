@@ -19,12 +19,7 @@ _LEGEND = {
     "injection": "injection, kept as text",
 }
 # Each kind has two shades, which alternate to show where tokens meet.
-_TERMINAL_COLOURS = {
-    "control": (141, 177),
-    "template": (250, 253),
-    "data": (117, 153),
-    "injection": (203, 210),
-}
+_TERMINAL_COLOURS = {"control": (141, 177), "template": (250, 253), "data": (117, 153), "injection": (203, 210)}
 _STYLE = """
 .promptkit { font: 14px/1.9 ui-monospace, Menlo, Consolas, monospace; color: #1f2328; background: #fff; padding: 12px }
 .promptkit table { border-collapse: collapse; width: 100%; margin-top: 10px }
@@ -54,16 +49,13 @@ def to_terminal(draft: Draft, colour: bool) -> str:
     """In colour, each turn flows as text. Without, each token has a line that says what it is."""
     tokens, notes = _tokens(draft)
     lines = [
-        " ".join(
-            [*(_paint(label, kind, False, 0) for kind, label in _LEGEND.items()), "\x1b[4mtrained\x1b[0m"]
-        )
+        " ".join([*(_paint(label, kind, False, 0) for kind, label in _LEGEND.items()), "\x1b[4mtrained\x1b[0m"])
     ] * colour
     for title, count, turn in _turns(draft, tokens):
         lines.append(f"── {title}: {count}")
         if colour:
             painted = (
-                _paint(t.text, t.kind, t.is_trained, at) + "\n" * t.text.endswith("↵")
-                for at, t in enumerate(turn)
+                _paint(t.text, t.kind, t.is_trained, at) + "\n" * t.text.endswith("↵") for at, t in enumerate(turn)
             )
             lines.append("".join(painted).rstrip("\n"))
         else:

@@ -16,9 +16,7 @@ def build_within_budget(setup: Setup, job: Job) -> Draft:
     cuts = _turn_starts(messages)
 
     def starting_at(cut: int) -> Draft:
-        kept = [
-            index for index, message in enumerate(messages) if index >= cut or message["role"] in SYSTEM_ROLES
-        ]
+        kept = [index for index, message in enumerate(messages) if index >= cut or message["role"] in SYSTEM_ROLES]
         shorter = build(setup, job, kept)
         shorter.dropped = tuple(sorted(set(range(cut)).difference(kept)))
         return shorter

@@ -134,22 +134,21 @@ class Framing:
         return Opening(prompt, header, is_own)
 
     def _closing(self, turn: Message, following: Message, word: str) -> Closing:
-        final = self._without_unasked_prompt(self._tail(p.ASKS, turn) or "")
+        alone = self.prober.text(p.ASKS, turn) or ""
+        if word not in alone:
+            return Closing()
+        final = self._without_unasked_prompt(p.WORD.split(alone)[-1])
         text = self.prober.text(p.ASKS, turn, following) or ""
         midway = p.WORD.split(text.rpartition(word)[2])[0] if word in text else final
         shared = self.atoms.common_prefix(final, midway)
         markers = self.atoms.markers(shared) or self.atoms.markers(final)
-        terminator = next(
-            (marker for marker in markers if marker in self._end_tokens), markers[-1] if markers else ""
-        )
+        terminator = next((marker for marker in markers if marker in self._end_tokens), markers[-1] if markers else "")
         written = final[: final.index(terminator) + len(terminator)] if terminator else shared.rstrip()
         rest = midway[len(shared) :]
         next_marker = next(iter(self.atoms.markers(rest)), "")
-        if (
-            not rest.lstrip().startswith(next_marker)
-            or terminator in self._end_tokens
-            and terminator in shared
-        ):
+        # The last marker of a call may only close the call.
+        is_terminated = terminator and terminator in shared and (word == p.ANSWER or terminator in self._end_tokens)
+        if is_terminated or not rest.lstrip().startswith(next_marker):
             next_marker = ""
         opens_messages = next_marker != self.user_closer and next_marker in text.partition(p.QUESTION)[0]
         return Closing(written, terminator, next_marker, bool(next_marker) and opens_messages)
@@ -157,7 +156,9 @@ class Framing:
     def _without_unasked_prompt(self, final: str) -> str:
         """Some templates end in a generation prompt whether or not one is asked for."""
         opening = self.after_user
-        markers = self.atoms.markers(opening.prompt) if opening and not opening.is_own else []
-        if opening and len(markers) > 1:
-            return final.removesuffix(opening.prompt.partition(markers[0])[2])
-        return final
+        markers = self.atoms.markers(opening.prompt) if opening else []
+        if opening is None or not markers:
+            return final
+        if opening.is_own:
+            return final if markers[0] in self._end_tokens else final.partition(markers[0])[0]
+        return final.removesuffix(opening.prompt.partition(markers[0])[2]) if markers[1:] else final

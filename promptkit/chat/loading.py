@@ -40,11 +40,7 @@ def load(
 
 
 def build_prompt(
-    messages: Sequence[Any],
-    *,
-    model: Any = None,
-    template: TemplateChoice | None = None,
-    **options: Unpack[Options],
+    messages: Sequence[Any], *, model: Any = None, template: TemplateChoice | None = None, **options: Unpack[Options]
 ) -> Prompt:
     """`load` and `PromptBuilder.build_prompt` in one step. Recently loaded models are kept.
 
@@ -61,7 +57,9 @@ def builder_for(model: Any, template: TemplateChoice | None) -> PromptBuilder:
         return _recent_modelless(template or "chatml")
     if not isinstance(model, str | os.PathLike):
         return load(model, template=template)  # a live tokenizer may have changed since the last call
-    builder = _recent_model(model, _version_of(Path(os.path.expanduser(model))))
+    builder = _recent_model(
+        model if isinstance(model, str) else Path(model), _version_of(Path(os.path.expanduser(model)))
+    )
     return builder if template is None else _recent_template(builder, template)
 
 
@@ -76,7 +74,7 @@ def _version_of(path: Path) -> tuple[Any, ...]:
 
 
 @lru_cache(maxsize=4)
-def _recent_model(model: str | os.PathLike[str], version: tuple[Any, ...]) -> PromptBuilder:
+def _recent_model(model: str | Path, version: tuple[Any, ...]) -> PromptBuilder:
     return load(model)
 
 

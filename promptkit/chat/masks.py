@@ -30,9 +30,7 @@ def mask_of(rendering: Rendering, offsets: Sequence[Span], spans: Sequence[Span]
 
 
 def _visible(text: str, covered: bytearray, start: int, end: int) -> list[int]:
-    return (
-        [at for at in range(start, end) if not text[at].isspace()] if covered.find(1, start, end) >= 0 else []
-    )
+    return [at for at in range(start, end) if not text[at].isspace()] if covered.find(1, start, end) >= 0 else []
 
 
 def owners_of(offsets: Sequence[Span], changes: Sequence[tuple[int, int]]) -> list[int]:

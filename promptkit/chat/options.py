@@ -57,10 +57,6 @@ def read_job(
         )
     request = read_request(messages, tools, documents, chat_template_kwargs, trusted_roles)
     if add_generation_prompt is None:
-        add_generation_prompt = (
-            not continue_final_message and request.messages[-1]["role"] not in ASSISTANT_ROLES
-        )
+        add_generation_prompt = not continue_final_message and request.messages[-1]["role"] not in ASSISTANT_ROLES
     raises = on_injection == "raise"
-    return Job(
-        request, add_generation_prompt, continue_final_message, add_bos, raises, strict, max_prompt_tokens
-    )
+    return Job(request, add_generation_prompt, continue_final_message, add_bos, raises, strict, max_prompt_tokens)

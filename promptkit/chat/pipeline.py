@@ -17,9 +17,7 @@ def build(setup: Setup, job: Job, indices: Sequence[int] | None = None) -> Draft
 
 def render(setup: Setup, job: Job, indices: Sequence[int] | None = None) -> Rendering:
     renderer = setup.renderer(setup.choose(bool(job.request.tools)))
-    return renderer.render(
-        job.request, indices, generate=job.generate, leave_open=job.leave_open, strict=job.strict
-    )
+    return renderer.render(job.request, indices, generate=job.generate, leave_open=job.leave_open, strict=job.strict)
 
 
 def encode(setup: Setup, job: Job, rendering: Rendering) -> Draft:
@@ -27,18 +25,11 @@ def encode(setup: Setup, job: Job, rendering: Rendering) -> Draft:
     if job.add_bos:
         rendering = _with_one_bos(rendering, setup)
     marks, kept_as_text = rendering.find_controls(codec.control_pattern)
-    spelled = [
-        *rendering.injections_in_input(codec.control_pattern),
-        *(injection for _, injection in kept_as_text),
-    ]
+    spelled = [*rendering.injections_in_input(codec.control_pattern), *(injection for _, injection in kept_as_text)]
     injections = tuple(dict.fromkeys(spelled))
     if injections and job.raise_on_injection:
         token, message = injections[0].token, injections[0].message
-        place = (
-            "The tools, documents or template variables spell"
-            if message is None
-            else f"messages[{message}] spells"
-        )
+        place = "The tools, documents or template variables spell" if message is None else f"messages[{message}] spells"
         raise InjectionError(
             f"{place} the control token {token!r}. Remove it, wrap text of your own in promptkit.Trusted, "
             "or pass on_injection='escape' to keep it as text."
@@ -64,8 +55,4 @@ def _lost_bytes(codec: Codec, text: str) -> tuple[str, ...]:
     missing = codec.lexicon.missing_bytes
     data = text.encode() if missing else b""
     lost = ", ".join(f"{byte:02X}" for byte in missing if byte in data)
-    return (
-        (f"The vocabulary has no token for the bytes {lost}, so they were dropped, as in training.",)
-        if lost
-        else ()
-    )
+    return (f"The vocabulary has no token for the bytes {lost}, so they were dropped, as in training.",) if lost else ()

@@ -26,19 +26,17 @@ def reply_parser(setup: Setup, draft: Draft | None, stop: Stop) -> ReplyParser:
     grammar, framing, controls = style.grammar, style.framing, setup.codec.controls
     stops = {form for text in read_stops(stop) for form in (text, grammar.mark(text))}
     # Where the vocabulary has no token for a terminator, the model can only spell it.
-    terminators = {framing.after_answer.terminator, *({framing.after_call.terminator} & END_TOKENS)}
-    stops |= terminators - controls.keys() - {""}
-    stand_ins = {
-        controls[text].id: stand_in for text, stand_in in grammar.stand_ins.items() if text in controls
+    terminators = {
+        framing.after_answer.terminator or framing.after_answer.midway,
+        *({framing.after_call.terminator} & END_TOKENS),
     }
+    stops |= terminators - controls.keys() - {""}
+    stand_ins = {controls[text].id: stand_in for text, stand_in in grammar.stand_ins.items() if text in controls}
     stream = Detokenizer(setup.token_texts[False], tuple(stops), _drops_space(setup, draft), stand_ins)
     if draft is None:
         opening = framing.after_user
         return ReplyParser(
-            stream,
-            BlockReader(
-                grammar, None, grammar.mark(opening.prompt[len(opening.header) :] if opening else "")
-            ),
+            stream, BlockReader(grammar, None, grammar.mark(opening.prompt[len(opening.header) :] if opening else ""))
         )
     text = draft.rendering.text
     seed = f"{len(text)} {text[-1000:]}"
@@ -46,10 +44,7 @@ def reply_parser(setup: Setup, draft: Draft | None, stop: Stop) -> ReplyParser:
 
 
 def _drops_space(setup: Setup, draft: Draft | None) -> bool:
-    ends_in_prefill = draft is not None and draft.rendering.prefill_start not in (
-        None,
-        len(draft.rendering.text),
-    )
+    ends_in_prefill = draft is not None and draft.rendering.prefill_start not in (None, len(draft.rendering.text))
     return setup.codec.drops_leading_space and not ends_in_prefill
 
 
@@ -68,9 +63,7 @@ def _begun_turn(draft: Draft, grammar: Grammar) -> str:
     rendering = draft.rendering
     text, roles = rendering.text, list(rendering.roles.items())
     open_message = roles.pop()[0] if rendering.prefill_start is not None else -1
-    after_data = max(
-        (block.end for block in find_blocks(rendering) if block.message != open_message), default=0
-    )
+    after_data = max((block.end for block in find_blocks(rendering) if block.message != open_message), default=0)
     header = draft.style.framing.find_header(text, after_data, len(text), roles[-1][1] if roles else None)
     position = header.end if header else rendering.prefill_start or len(text)
     pieces = []

@@ -38,9 +38,7 @@ def template_source(choice: TemplateChoice, named: dict[str, str]) -> str:
     if choice in named or choice in BUNDLED:
         return named[choice] if choice in named else BUNDLED[choice].source
     names = ", ".join(dict.fromkeys([*named, *BUNDLED]))
-    raise TemplateError(
-        f"There is no template named {choice!r:.100}. Choose one of {names}, or give a file as a Path."
-    )
+    raise TemplateError(f"There is no template named {choice!r:.100}. Choose one of {names}, or give a file as a Path.")
 
 
 class Setup:
@@ -60,9 +58,7 @@ class Setup:
             self.renderer("default")
 
     def with_template(self, choice: TemplateChoice) -> "Setup":
-        return Setup(
-            self.model, self.native, template_source(choice, self.model.templates), self._own or self
-        )
+        return Setup(self.model, self.native, template_source(choice, self.model.templates), self._own or self)
 
     def __reduce__(self) -> tuple[type["Setup"], tuple[Model, bool, str | None]]:
         return Setup, (self.model, self.native, self.source)
@@ -77,9 +73,7 @@ class Setup:
                 f"{self.model.name} has no default template. Pass template= with one of: {', '.join(self.sources)}."
             )
         fitting = [
-            row.name
-            for row in BUNDLED.values()
-            if all(self.base.lexicon.id_of(t) in self._fit_ids for t in row.needs)
+            row.name for row in BUNDLED.values() if all(self.base.lexicon.id_of(t) in self._fit_ids for t in row.needs)
         ]
         advice = (
             f"These bundled ones fit its control tokens: {', '.join(fitting)}"
@@ -92,9 +86,7 @@ class Setup:
 
     @cached_property
     def _fit_ids(self) -> frozenset[int]:
-        return self.base.for_template(
-            " ".join(token for row in BUNDLED.values() for token in row.needs)
-        ).control_ids
+        return self.base.for_template(" ".join(token for row in BUNDLED.values() for token in row.needs)).control_ids
 
     def renderer(self, name: str) -> Renderer:
         if name not in self._renderers:

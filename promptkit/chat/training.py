@@ -32,9 +32,7 @@ class _Sample:
 
 def training_samples(setup: Setup, job: Job) -> list[Draft]:
     if job.leave_open:
-        raise MessageError(
-            "A training sample ends with a whole turn, so continue_final_message does not apply."
-        )
+        raise MessageError("A training sample ends with a whole turn, so continue_final_message does not apply.")
     roles = [message["role"] for message in job.request.messages]
     job = replace(job, generate=False)
     whole = build_within_budget(setup, job)
@@ -85,9 +83,7 @@ class _SampleMaker:
         return _Sample(last.rendering, [(turn.start, turn.end) for turn in turns])
 
     def _is_as_generated(self, rendering: Rendering, turn: Turn) -> bool:
-        prompted = turn.header is not None and rendering.text.endswith(
-            turn.header.opening.prompt, 0, turn.start
-        )
+        prompted = turn.header is not None and rendering.text.endswith(turn.header.opening.prompt, 0, turn.start)
         return prompted and self._is_end(turn.terminator)
 
     def _is_end(self, text: str) -> bool:
@@ -100,9 +96,7 @@ class _SampleMaker:
         finished = pipeline.render(setup, job, self._kept[:end])
         turn = next((turn for turn in find_turns(finished, self._framing) if turn.message == index), None)
         if turn is None:
-            raise TemplateError(
-                f"The template writes no turn for messages[{index}], so it cannot be trained on."
-            )
+            raise TemplateError(f"The template writes no turn for messages[{index}], so it cannot be trained on.")
         if index in _lossy_messages(finished, self._framing):
             raise TemplateError(
                 f"The template leaves out the reasoning of messages[{index}], so the sample would lose it. {_ADVICE}"
@@ -141,11 +135,7 @@ class _SampleMaker:
 
     def _end_token(self, index: int) -> str:
         framing, setup = self._framing, self._setup
-        closing = (
-            framing.after_call
-            if self._job.request.messages[index].get("tool_calls")
-            else framing.after_answer
-        )
+        closing = framing.after_call if self._job.request.messages[index].get("tool_calls") else framing.after_answer
         for text in (
             closing.midway,
             framing.after_answer.terminator,
@@ -193,7 +183,5 @@ def _lossy_messages(rendering: Rendering, framing: Framing) -> set[int]:
         elif field == "content" and visible_length(printed) < visible_length(text):
             # A template that moves reasoning out of the content consumes only the markers around it.
             markers = sum(map(len, framing.atoms.markers(text)))
-            cut.update(
-                [message] if markers and visible_length(printed) < visible_length(text) - markers else []
-            )
+            cut.update([message] if markers and visible_length(printed) < visible_length(text) - markers else [])
     return (has_reasoning - shows_reasoning) | cut

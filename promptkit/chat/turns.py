@@ -112,11 +112,7 @@ class _TurnFinder:
                 f"The template's header for messages[{block.message}] is not that of its generation prompt, so "
                 "the start of the turn is uncertain. Mark it with {% generation %} tags in the template."
             )
-        if (
-            self._rendering.prefill_start is not None
-            and block.message == self._order[-1]
-            and limit == len(self._text)
-        ):
+        if self._rendering.prefill_start is not None and block.message == self._order[-1] and limit == len(self._text):
             end, terminator = limit, ""
         else:
             end, terminator = self._find_end(block.last_word, limit)
@@ -140,25 +136,19 @@ class _TurnFinder:
             return found.end(), found[0]
         end = min(limit, _NUMBERS_AND_PUNCTUATION.match(self._rendering.origins, last_word).end())  # type: ignore[union-attr]
         rest = text[end : min(limit, end + len(answer.text) + len(call.text))]
-        return end + max(
-            len(framing.atoms.common_prefix(rest, closing.text)) for closing in (answer, call)
-        ), ""
+        return end + max(len(framing.atoms.common_prefix(rest, closing.text)) for closing in (answer, call)), ""
 
 
-def find_owners(
-    rendering: Rendering, framing: Framing, turns: list[Turn], first: int
-) -> list[tuple[int, int]]:
+def find_owners(rendering: Rendering, framing: Framing, turns: list[Turn], first: int) -> list[tuple[int, int]]:
     """The positions at which the text passes to another message's turn, or to -1. `first` is past the BOS."""
     text = rendering.text
     closers = any_of([framing.user_closer, framing.after_answer.terminator, framing.after_answer.midway])
     parts: list[Turn | Block] = [*turns]
     parts += [
-        b
-        for b in find_blocks(rendering)
-        if b.message is not None and rendering.roles[b.message] not in ASSISTANT_ROLES
+        b for b in find_blocks(rendering) if b.message is not None and rendering.roles[b.message] not in ASSISTANT_ROLES
     ]
     parts.sort(key=_start_of)
-    placed = {part.message for part in parts}
+    unplaced = rendering.roles.keys() - {part.message for part in parts}
 
     def after_spaces(position: int, limit: int) -> int:
         return _SPACES.match(text, position, max(position, limit)).end()  # type: ignore[union-attr]
@@ -168,23 +158,21 @@ def find_owners(
     if parts and isinstance(parts[0], Block):  # a default system prompt belongs to no message
         for closer in closers.finditer(text, first, parts[0].start):
             position = (
-                closer.start()
-                if framing.after_answer.is_borrowed
-                else after_spaces(closer.end(), parts[0].start)
+                closer.start() if framing.after_answer.is_borrowed else after_spaces(closer.end(), parts[0].start)
             )
     for part, following in zip(parts, [*parts[1:], None], strict=False):
         assert part.message is not None
         limit = _start_of(following) if following else len(text)
         if isinstance(part, Turn):
-            empty_before = part.message - 1 in rendering.roles and part.message - 1 not in placed
-            changes += [(position, part.message - 1 if empty_before else -1), (_start_of(part), part.message)]
+            before = part.message - 1 if part.message - 1 in unplaced else -1  # an empty message has no data to go by
+            changes += [(position, before), (_start_of(part), part.message)]
             position = after_spaces(part.end, limit)
             continue
         changes.append((position, part.message))
         if following is None:
             prompt = framing.find_header(text, part.end, limit, rendering.roles[part.message])
             position = prompt.start if prompt and prompt.opening.is_own else limit
-        elif isinstance(following, Turn):
+        elif isinstance(following, Turn) and following.message - 1 not in unplaced:
             position = limit
         elif (found := closers.search(text, part.end, limit)) and not framing.after_answer.is_borrowed:
             position = after_spaces(found.end(), limit)

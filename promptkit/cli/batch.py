@@ -46,15 +46,9 @@ class _Converter:
         try:
             if LONE_SURROGATE.search(line):
                 raise MessageError("It is not UTF-8 text. Save the file as UTF-8.")
-            request = {
-                "add_generation_prompt": False,
-                **console.request_of(console.parse_json(line)),
-                **self.options,
-            }
+            request = {"add_generation_prompt": False, **console.request_of(console.parse_json(line)), **self.options}
             prompts = (
-                self.builder.training_samples(**request)
-                if self.per_turn
-                else [self.builder.build_prompt(**request)]
+                self.builder.training_samples(**request) if self.per_turn else [self.builder.build_prompt(**request)]
             )
             rows = [(prompt.ids, prompt.assistant_mask) for prompt in prompts]
         except ModelError:
@@ -82,9 +76,7 @@ def _chunks(file: IO[str]) -> Iterator[Chunk]:
     size = 0
     for number, line in enumerate(iter(lambda: file.readline(console.MAX_INPUT_BYTES), ""), 1):
         if len(line) == console.MAX_INPUT_BYTES:
-            raise MessageError(
-                f"line {number} is longer than the limit of {console.MAX_INPUT_BYTES:,} characters."
-            )
+            raise MessageError(f"line {number} is longer than the limit of {console.MAX_INPUT_BYTES:,} characters.")
         if line.strip():
             chunk.append((number, line))
             size += len(line)
@@ -94,9 +86,7 @@ def _chunks(file: IO[str]) -> Iterator[Chunk]:
     yield chunk
 
 
-def _outcomes(
-    converter: _Converter, chunks: Iterable[Chunk], workers: int
-) -> Generator[_Outcome, None, None]:
+def _outcomes(converter: _Converter, chunks: Iterable[Chunk], workers: int) -> Generator[_Outcome, None, None]:
     if workers == 1:
         for chunk in chunks:
             yield from converter.convert(chunk)
@@ -121,9 +111,7 @@ def _outcomes(
 )
 @click.option("--skip-bad", is_flag=True, help="Report a bad row and go on, where it would stop the run.")
 @click.option(
-    "--per-turn",
-    is_flag=True,
-    help="Write the rows of training_samples, which may be several for a conversation.",
+    "--per-turn", is_flag=True, help="Write the rows of training_samples, which may be several for a conversation."
 )
 @console.prompt_options
 def batch(source: Path, target: Path, workers: int, skip_bad: bool, per_turn: bool, **options: Any) -> None:
@@ -133,21 +121,15 @@ def batch(source: Path, target: Path, workers: int, skip_bad: bool, per_turn: bo
     if target.exists() and target.samefile(source):
         raise MessageError(f"{target} is the input. Name another file for the output.")
     if not target.parent.is_dir():
-        raise MessageError(
-            f"{target.parent}: no such folder. Create it, or name another place for the output."
-        )
-    builder = console.load_builder(
-        **{name: options.pop(name) for name in ("model", "template", "revision", "engine")}
-    )
+        raise MessageError(f"{target.parent}: no such folder. Create it, or name another place for the output.")
+    builder = console.load_builder(**{name: options.pop(name) for name in ("model", "template", "revision", "engine")})
     totals: Counter[str] = Counter()
     with tempfile.TemporaryDirectory(dir=target.parent) as folder:
         with (
             source.open(encoding="utf-8-sig", errors="surrogateescape") as file,
             closing(open_table(Path(folder, target.name))) as table,
             closing(_outcomes(_Converter(builder, options, per_turn), _chunks(file), workers)) as outcomes,
-            tqdm(
-                total=source.stat().st_size, unit="B", unit_scale=True, leave=False, disable=None
-            ) as progress,
+            tqdm(total=source.stat().st_size, unit="B", unit_scale=True, leave=False, disable=None) as progress,
         ):
             for outcome in outcomes:
                 progress.update(outcome.size)
@@ -186,7 +168,5 @@ def _summarize(target: Path, totals: Counter[str]) -> None:
     console.tell(
         f"Rows with nothing to train on: {totals['untrained']:,}. Adapted: {totals['adapted']:,}. Skipped: {totals['skipped']:,}."
     )
-    hint = " If the assistant's are meant as markers, pass --trust-role assistant." * bool(
-        totals["injections"]
-    )
+    hint = " If the assistant's are meant as markers, pass --trust-role assistant." * bool(totals["injections"])
     console.tell(f"Control tokens kept as text: {totals['injections']:,}.{hint}")

@@ -45,18 +45,13 @@ def _template(context: click.Context, parameter: click.Parameter, value: str | N
 
 loading_options = options(
     click.option(
-        "--template",
-        "-t",
-        callback=_template,
-        help="A name, a file or Jinja source, in place of the model's own.",
+        "--template", "-t", callback=_template, help="A name, a file or Jinja source, in place of the model's own."
     ),
     click.option("--revision", help="The branch, tag or commit of a Hub id."),
     click.option("--engine", type=click.Choice(["python", "native"]), default="python", show_default=True),
 )
 model_options = options(
-    click.option(
-        "--model", "-m", envvar=MODEL_VARIABLE, show_envvar=True, help="A GGUF file, a folder or a Hub id."
-    ),
+    click.option("--model", "-m", envvar=MODEL_VARIABLE, show_envvar=True, help="A GGUF file, a folder or a Hub id."),
     loading_options,
 )
 prompt_options = options(
@@ -68,15 +63,9 @@ prompt_options = options(
         metavar="ROLE",
         help="Parse control tokens in this role's messages.",
     ),
-    click.option(
-        "--on-injection", type=click.Choice(["escape", "raise"]), default="escape", show_default=True
-    ),
-    click.option(
-        "--strict/--no-strict", default=True, help="Whether input that the template drops is an error."
-    ),
-    click.option(
-        "--max-prompt-tokens", type=click.IntRange(0), help="Drop the oldest turns until the prompt fits."
-    ),
+    click.option("--on-injection", type=click.Choice(["escape", "raise"]), default="escape", show_default=True),
+    click.option("--strict/--no-strict", default=True, help="Whether input that the template drops is an error."),
+    click.option("--max-prompt-tokens", type=click.IntRange(0), help="Drop the oldest turns until the prompt fits."),
 )
 request_options = options(
     click.argument("file", type=click.File("rb"), required=False),
@@ -113,9 +102,7 @@ def parse_json(text: str) -> Any:
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise MessageError(
-            f"The input is {f'not valid JSON: {error}' if text.strip() else 'empty'}."
-        ) from None
+        raise MessageError(f"The input is {f'not valid JSON: {error}' if text.strip() else 'empty'}.") from None
 
 
 def request_of(content: Any) -> dict[str, Any]:

@@ -42,9 +42,7 @@ def main() -> None:
 main.add_command(batch)
 
 
-def _build(
-    file: IO[bytes] | None, user: str | None, system: str | None, model: str | None, **options: Any
-) -> Prompt:
+def _build(file: IO[bytes] | None, user: str | None, system: str | None, model: str | None, **options: Any) -> Prompt:
     request = console.read_request(file, user, system)
     choices = {name: options.pop(name) for name in ("template", "revision", "engine")}
     builder = load(model, **choices) if model else builder_for(None, choices["template"])
@@ -55,11 +53,7 @@ def _build(
 @console.request_options
 @console.model_options
 @click.option(
-    "--format",
-    "form",
-    type=click.Choice(["ids", "text", "segments", "json"]),
-    default="ids",
-    show_default=True,
+    "--format", "form", type=click.Choice(["ids", "text", "segments", "json"]), default="ids", show_default=True
 )
 @console.prompt_options
 def build(form: str, **arguments: Any) -> None:
@@ -73,9 +67,7 @@ def build(form: str, **arguments: Any) -> None:
         place = "the request" if injection.message is None else f"messages[{injection.message}]"
         console.tell(f"note: {place} spells the control token {injection.token}, which was kept as text.")
     if prompt.dropped:
-        console.tell(
-            f"note: the {len(prompt.dropped)} oldest messages were dropped to meet --max-prompt-tokens."
-        )
+        console.tell(f"note: the {len(prompt.dropped)} oldest messages were dropped to meet --max-prompt-tokens.")
     if form == "text":
         console.write(prompt.text, end="")
     elif form == "ids":
@@ -83,10 +75,7 @@ def build(form: str, **arguments: Any) -> None:
     elif form == "segments":
         console.write_json(list(map(asdict, prompt.segments)))
     else:
-        details = {
-            "segments": list(map(asdict, prompt.segments)),
-            "injections": list(map(asdict, prompt.injections)),
-        }
+        details = {"segments": list(map(asdict, prompt.segments)), "injections": list(map(asdict, prompt.injections))}
         console.write_json(
             {
                 "ids": draft_of(prompt).encoded,
@@ -150,9 +139,7 @@ def decode(ids: tuple[str, ...], special: bool, **choices: Any) -> None:
     words = listed.strip().removeprefix("[").removesuffix("]").replace(",", " ").split()
     for word in words:
         if not (word.isascii() and word.isdigit() and len(word) < 19):
-            raise MessageError(
-                f"{word!r:.40} is not a token id. Give a JSON list, or numbers with spaces between."
-            )
+            raise MessageError(f"{word!r:.40} is not a token id. Give a JSON list, or numbers with spaces between.")
     console.write(tokenizer.decode(map(int, words), special=special), end="")
 
 
@@ -193,7 +180,5 @@ def check(model: str, as_json: bool, fix: Path | None, **choices: Any) -> None:
 def templates(name: str | None) -> None:
     """List the bundled templates, or print the one called NAME."""
     console.write(
-        BUNDLED[name].source.rstrip()
-        if name
-        else "\n".join(f"{row.name:<10}{row.models}" for row in BUNDLED.values())
+        BUNDLED[name].source.rstrip() if name else "\n".join(f"{row.name:<10}{row.models}" for row in BUNDLED.values())
     )

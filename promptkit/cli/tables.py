@@ -51,9 +51,7 @@ class _Parquet:
 
     def _flush(self) -> None:
         if self._rows:
-            self._writer.write_table(
-                self._table(list(map(list, zip(*self._rows, strict=True))), schema=self._schema)
-            )
+            self._writer.write_table(self._table(list(map(list, zip(*self._rows, strict=True))), schema=self._schema))
         self._rows, self._tokens = [], 0
 
 

@@ -45,9 +45,7 @@ def read_json(path: Path) -> dict[str, Any]:
     try:
         content = json.loads(read_text(path))
     except (ValueError, RecursionError) as error:
-        raise ModelError(
-            f"{path} is not valid JSON ({error}). It may be truncated: fetch it again."
-        ) from error
+        raise ModelError(f"{path} is not valid JSON ({error}). It may be truncated: fetch it again.") from error
     if not isinstance(content, dict):
         raise ModelError(f"{path} must hold a JSON object, not {type(content).__name__}.")
     return content

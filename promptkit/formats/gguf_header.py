@@ -7,7 +7,7 @@ import mmap
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -106,23 +106,17 @@ class _Reader:
         return fields
 
     def tensors(self, fields: dict[str, Field]) -> list[Tensor]:
-        entries = [
-            (
-                self._strings(1)[0],
-                tuple(self._values(GGUFValueType.UINT64, self._number("I"))),
-                *self._numbers("IQ", 1),
-            )
-            for _ in range(self._tensor_count)
-        ]
-        alignment = (
-            fields[Keys.General.ALIGNMENT].value
-            if Keys.General.ALIGNMENT in fields
-            else GGUF_DEFAULT_ALIGNMENT
-        )
+        entries = [self._tensor() for _ in range(self._tensor_count)]
+        alignment = fields[Keys.General.ALIGNMENT].value if Keys.General.ALIGNMENT in fields else GGUF_DEFAULT_ALIGNMENT
         if type(alignment) is not int or alignment <= 0:
             raise _damaged(self._path, f"its alignment is {alignment!r:.40}")
         data_start = self._position + -self._position % alignment
-        return [Tensor(name, shape, kind, data_start + offset) for name, shape, kind, offset in entries]
+        return [replace(entry, start=data_start + entry.start) for entry in entries]
+
+    def _tensor(self) -> Tensor:
+        name = self._strings(1)[0]
+        shape = tuple(self._values(GGUFValueType.UINT64, self._number("I")))
+        return Tensor(name, shape, self._number("I"), self._number("Q"))
 
     def _type(self) -> GGUFValueType:
         code = self._number("I")
@@ -137,11 +131,7 @@ class _Reader:
             raise _damaged(self._path, f"it claims an array of {count:,} values")
         if kind == GGUFValueType.ARRAY:
             raise _damaged(self._path, "it holds an array of arrays")
-        return (
-            self._strings(count)
-            if kind == GGUFValueType.STRING
-            else list(self._numbers(_FORMATS[kind], count))
-        )
+        return self._strings(count) if kind == GGUFValueType.STRING else list(self._numbers(_FORMATS[kind], count))
 
     def _number(self, code: str) -> int:
         return int(self._numbers(code, 1)[0])

@@ -59,9 +59,7 @@ def read_gguf(path: Path) -> Model:
     lacks_pre = kind == "gpt2" and not pre
     preset = Preset(add_bos=True, byte_level=False) if kind == "llama" else PRESETS.get(pre or "default")
     if preset is None:
-        raise ModelError(
-            f"{path} needs the pre-tokenizer {pre!r:.80}, which is not supported. Try its tokenizer.json."
-        )
+        raise ModelError(f"{path} needs the pre-tokenizer {pre!r:.80}, which is not supported. Try its tokenizer.json.")
 
     tokens = header.tokens
     vocabulary = _vocabulary(header, kind, preset)
@@ -87,11 +85,7 @@ def read_gguf(path: Path) -> Model:
 def _unsupported_kind(path: Path, kind: str) -> ModelError:
     if kind in ("", "none", "no_vocab"):
         return ModelError(f"{path} holds no vocabulary. Name the model's main file, or its first shard.")
-    name = (
-        f"{_OTHER_KINDS[kind]} vocabulary ({kind!r})"
-        if kind in _OTHER_KINDS
-        else f"vocabulary of type {kind!r:.80}"
-    )
+    name = f"{_OTHER_KINDS[kind]} vocabulary ({kind!r})" if kind in _OTHER_KINDS else f"vocabulary of type {kind!r:.80}"
     return ModelError(f"{path} has a {name}, which is not supported: promptkit reads BPE vocabularies.")
 
 
@@ -200,9 +194,7 @@ class _Header:
         if token in _NO_TOKEN:
             return None
         if not 0 <= token < len(self.tokens):
-            raise ModelError(
-                f"{self.path} is damaged: {key} is {token}, past its {len(self.tokens):,} tokens."
-            )
+            raise ModelError(f"{self.path} is damaged: {key} is {token}, past its {len(self.tokens):,} tokens.")
         return token
 
     def templates(self) -> dict[str, str]:

@@ -50,22 +50,13 @@ _EXAONE_MOE = (
     rf"{p.CONTRACTIONS}|{p.LEAD}(?:\p{{L}}\p{{M}}*(?: \p{{L}}\p{{M}}*)*)+|\p{{N}}|{p.SYMBOLS}[\r\n/]?"
     r"|\s*[\r\n]|\s+(?!\S)|\s+"
 )
-_CHAMELEON = (
-    "<sentinel:[0-9]+>",
-    "IMGIMG[A-I]{1,4}Z",
-    r"[\t\n]|    |  ",
-    p.DIGIT,
-    r"[\p{P}!-/:-@\[-`{-~]",
-    p.GPT2,
-)
+_CHAMELEON = ("<sentinel:[0-9]+>", "IMGIMG[A-I]{1,4}Z", r"[\t\n]|    |  ", p.DIGIT, r"[\p{P}!-/:-@\[-`{-~]", p.GPT2)
 
 _ROWS = {
     "default": Preset((r"[\p{P}$+<=>^~|]+", p.GPT2, p.DIGITS, "[0-9]{3}")),
     "falcon": Preset((r"[\p{P}$+<=>^~|`]+", p.GPT2, "[0-9]{3}")),
     "gpt-2 phi-2 jina-es jina-de jina-v1-en jina-v2-es jina-v2-de jina-v2-code": Preset((p.GPT2,)),
-    "gigachat a.x-4.0 mellum modern-bert exaone4 roberta-bpe jais trillion granite-docling": Preset(
-        (p.GPT2,)
-    ),
+    "gigachat a.x-4.0 mellum modern-bert exaone4 roberta-bpe jais trillion granite-docling": Preset((p.GPT2,)),
     "mpt olmo": Preset((p.GPT2,), nfc=True),
     "starcoder refact smollm codeshell exaone minerva-7b mellum2": Preset((p.DIGIT, p.GPT2)),
     "command-r": Preset((p.DIGIT, p.GPT2), nfc=True),
@@ -88,9 +79,7 @@ _ROWS = {
     ),
     "deepseek-coder": Preset((r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", _CJK_AND_MORE, p.DIGIT)),
     "deepseek-v3 hunyuan-dense joyai-llm hy_v4": Preset((p.THREE_DIGITS, p.HAN_AND_KANA, p.DEEPSEEK3)),
-    "spark2_5": Preset(
-        (p.THREE_DIGITS, p.HAN_AND_KANA, rf"{p.DEEPSEEK3_WORDS}|[\r\n]|\s+(?!\S)|\s+", p.DIGIT)
-    ),
+    "spark2_5": Preset((p.THREE_DIGITS, p.HAN_AND_KANA, rf"{p.DEEPSEEK3_WORDS}|[\r\n]|\s+(?!\S)|\s+", p.DIGIT)),
     "afmoe": Preset((p.THOUSANDS, f"{_ASIAN_SCRIPTS}+", p.DEEPSEEK3)),
     "flint": Preset((p.THREE_DIGITS, p.HAN_AND_KANA, rf"{p.cased()}| ?[\p{{P}}\p{{S}}]+[\r\n]*|{p.SPACES}")),
     "youtu": Preset(

@@ -40,9 +40,7 @@ def _repaired(fields: dict[str, Field], repairs: Repairs) -> dict[str, Field]:
     if repairs.control_ids:
         normal = [int(TokenType.NORMAL)] * len(fields[keys.LIST].value)
         types = fields.get(keys.TOKEN_TYPE, Field(normal, GGUFValueType.ARRAY, GGUFValueType.INT32))
-        value = [
-            int(TokenType.CONTROL) if i in repairs.control_ids else old for i, old in enumerate(types.value)
-        ]
+        value = [int(TokenType.CONTROL) if i in repairs.control_ids else old for i, old in enumerate(types.value)]
         fields[keys.TOKEN_TYPE] = replace(types, value=value)
     if repairs.eot_id is not None:
         key = keys.EOM_ID if keys.EOT_ID in fields and keys.EOM_ID not in fields else keys.EOT_ID
@@ -62,15 +60,11 @@ def _data(source: Path, tensor: Tensor) -> "np.ndarray[Any, Any]":
         ) from None
     size = math.prod(tensor.shape) // block_values * block_bytes
     if tensor.start + size > source.stat().st_size:
-        raise ModelError(
-            f"{source} is truncated: the tensor {tensor.name!r} ends past the file. Fetch it again."
-        )
+        raise ModelError(f"{source} is truncated: the tensor {tensor.name!r} ends past the file. Fetch it again.")
     return np.memmap(source, np.uint8, "r", tensor.start, (size,)) if size else np.empty(0, np.uint8)
 
 
-def _write(
-    path: Path, fields: dict[str, Field], tensors: list[tuple[Tensor, "np.ndarray[Any, Any]"]]
-) -> None:
+def _write(path: Path, fields: dict[str, Field], tensors: list[tuple[Tensor, "np.ndarray[Any, Any]"]]) -> None:
     writer = GGUFWriter(path, arch="")
     writer.kv_data[0].clear()  # the writer starts with an architecture key of its own
     if Keys.General.ALIGNMENT in fields:

@@ -33,21 +33,15 @@ def read_folder(tokenizer_file: Path, name: str) -> Model:
 
     content, config = read_json(tokenizer_file), optional("tokenizer_config.json")
     if "model" not in content:
-        raise ModelError(
-            f"{tokenizer_file} is not a tokenizer.json: it has no 'model'. Name the model's folder."
-        )
+        raise ModelError(f"{tokenizer_file} is not a tokenizer.json: it has no 'model'. Name the model's folder.")
     with _understanding(name):
         # As in transformers, the older file wins unless the config is of the newer kind.
         older = optional("special_tokens_map.json")
         config = older | config if "added_tokens_decoder" in config else config | older
-        templates = _templates(
-            config.get("chat_template") or optional("chat_template.json").get("chat_template")
-        )
+        templates = _templates(config.get("chat_template") or optional("chat_template.json").get("chat_template"))
         if (folder / "chat_template.jinja").exists():
             templates["default"] = read_text(folder / "chat_template.jinja")
-        templates |= {
-            file.stem: read_text(file) for file in sorted(folder.glob(f"{_NAMED_TEMPLATES}/*.jinja"))
-        }
+        templates |= {file.stem: read_text(file) for file in sorted(folder.glob(f"{_NAMED_TEMPLATES}/*.jinja"))}
         return _model(name, content, config, templates, optional("generation_config.json"))
 
 
@@ -63,9 +57,7 @@ def read_hub(repository: str, revision: str | None) -> Model:
             f"({cause}). Check the name; for a gated model, run `hf auth login`."
         ) from error
     if not (folder / "tokenizer.json").exists():
-        raise ModelError(
-            f"{repository} has no tokenizer.json. If it holds GGUF files, download one and name that."
-        )
+        raise ModelError(f"{repository} has no tokenizer.json. If it holds GGUF files, download one and name that.")
     return read_folder(folder / "tokenizer.json", repository)
 
 
@@ -73,9 +65,7 @@ def read_transformers(tokenizer: Any) -> Model:
     """The tokenizer as it is now, with any tokens and template that were set after loading."""
     name = tokenizer.name_or_path or type(tokenizer).__name__
     if not hasattr(tokenizer, "backend_tokenizer"):
-        raise ModelError(
-            f"{type(tokenizer).__name__} is not backed by the tokenizers library. Name a file instead."
-        )
+        raise ModelError(f"{type(tokenizer).__name__} is not backed by the tokenizers library. Name a file instead.")
     with _understanding(name):
         content = json.loads(tokenizer.backend_tokenizer.to_str())
         templates = _templates(tokenizer.chat_template)
@@ -102,9 +92,7 @@ def _understanding(name: str) -> Iterator[None]:
     except Unsupported as setting:
         raise ModelError(f"{name} uses {setting}, which is not supported.") from None
     except (KeyError, IndexError, TypeError, AttributeError, ValueError, RecursionError) as error:
-        raise ModelError(
-            f"The tokenizer files of {name} are malformed ({error!r:.200}). Fetch them again."
-        ) from error
+        raise ModelError(f"The tokenizer files of {name} are malformed ({error!r:.200}). Fetch them again.") from error
 
 
 def _templates(setting: Any) -> dict[str, str]:
@@ -136,11 +124,7 @@ def _model(name: str, content: Json, config: Json, templates: dict[str, str], ge
     end_ids = {eos_id, *(declared if isinstance(declared, list) else [declared])}
     known = {*ids.values(), *vocabulary.pieces.values()}
     return Model(
-        name,
-        replace(vocabulary, bos_id=bos_id, eos_id=eos_id),
-        templates,
-        variables,
-        frozenset(known & end_ids),
+        name, replace(vocabulary, bos_id=bos_id, eos_id=eos_id), templates, variables, frozenset(known & end_ids)
     )
 
 
@@ -149,8 +133,6 @@ def _with_configured_tokens(vocabulary: Vocabulary, config: Json) -> Vocabulary:
     taken = {key for token in vocabulary.added for key in (token.id, token.text)}
     entries = (config.get("added_tokens_decoder") or {}).items()
     more = [
-        added_token(entry, int(token))
-        for token, entry in entries
-        if taken.isdisjoint((int(token), entry["content"]))
+        added_token(entry, int(token)) for token, entry in entries if taken.isdisjoint((int(token), entry["content"]))
     ]
     return replace(vocabulary, added=tuple(token for token in (*vocabulary.added, *more) if token.text))

@@ -18,9 +18,7 @@ def read_model(source: Any, revision: str | None = None) -> Model:
     if isinstance(source, str) and _is_hub_id(source):
         return huggingface.read_hub(source, revision)
     if revision is not None:
-        raise ModelError(
-            f"revision applies only to a Hub id such as 'owner/name', and {source!s:.200} is not one."
-        )
+        raise ModelError(f"revision applies only to a Hub id such as 'owner/name', and {source!s:.200} is not one.")
     if isinstance(source, str | os.PathLike):
         if not str(source) or "\0" in str(source):
             raise ModelError(f"{source!r}: no such file or folder. Name a GGUF file, a folder or a Hub id.")
@@ -30,9 +28,7 @@ def read_model(source: Any, revision: str | None = None) -> Model:
         return _read_path(Path(source.model_path))
     if hasattr(source, "special_tokens_map"):
         return huggingface.read_transformers(source)
-    raise ModelError(
-        f"A model is a path, a Hub id, a transformers tokenizer or a Llama, not {type(source).__name__}."
-    )
+    raise ModelError(f"A model is a path, a Hub id, a transformers tokenizer or a Llama, not {type(source).__name__}.")
 
 
 def _is_hub_id(source: str) -> bool:
@@ -46,9 +42,7 @@ def _is_hub_id(source: str) -> bool:
 def _read_path(path: Path) -> Model:
     if os.path.isdir(path):
         if not (path / "tokenizer.json").exists():
-            hint = (
-                "Name one of its GGUF files." if any(path.glob("*.gguf")) else "Save one with transformers."
-            )
+            hint = "Name one of its GGUF files." if any(path.glob("*.gguf")) else "Save one with transformers."
             raise ModelError(f"{path} has no tokenizer.json. {hint}")
         return huggingface.read_folder(path / "tokenizer.json", str(path))
     if first_bytes(path).startswith(b"GGUF") or path.suffix.lower() == ".gguf":
@@ -57,6 +51,4 @@ def _read_path(path: Path) -> Model:
         return read_gguf(path)
     if path.suffix.lower() == ".json":
         return huggingface.read_folder(path, str(path))
-    raise ModelError(
-        f"{path} is neither a GGUF file nor a tokenizer.json. Name one of those, or the model's folder."
-    )
+    raise ModelError(f"{path} is neither a GGUF file nor a tokenizer.json. Name one of those, or the model's folder.")

@@ -52,15 +52,12 @@ def read_vocabulary(content: Json) -> Vocabulary:
         raise ValueError("model.vocab must map tokens to ids")
     prepend, normalizers = _normalizers(content.get("normalizer"))
     steps = [
-        step
-        for setting in _steps(content.get("pre_tokenizer"), "pretokenizers")
-        for step in _pre_tokenizers(setting)
+        step for setting in _steps(content.get("pre_tokenizer"), "pretokenizers") for step in _pre_tokenizers(setting)
     ]
     if ToBytes() not in steps and Replace(" ", SPACE_SYMBOL) not in (*normalizers, *steps):
         raise Unsupported("a BPE vocabulary that is neither byte-level nor SentencePiece-style")
     if any(
-        isinstance(step, Prefix) and step.first_only and Split in map(type, steps[:at])
-        for at, step in enumerate(steps)
+        isinstance(step, Prefix) and step.first_only and Split in map(type, steps[:at]) for at, step in enumerate(steps)
     ):
         raise Unsupported('a Metaspace step with prepend_scheme "first" after a split')
     leading, trailing = _framing_ids(content.get("post_processor"))
@@ -68,8 +65,7 @@ def read_vocabulary(content: Json) -> Vocabulary:
         pieces=pieces,
         merges=[merge if type(merge) is str else " ".join(merge) for merge in model["merges"]],
         added=tuple(
-            added_token(entry, pieces.get(entry["content"], entry["id"]))
-            for entry in content.get("added_tokens") or ()
+            added_token(entry, pieces.get(entry["content"], entry["id"])) for entry in content.get("added_tokens") or ()
         ),
         prepend=prepend,
         normalizers=normalizers,

@@ -23,8 +23,8 @@ from promptkit.reply.results import Delta
 __all__ = ["ChatHandler"]
 
 _SAMPLING = (
-    "top_k top_p min_p typical_p repeat_penalty frequency_penalty presence_penalty "
-    "mirostat_mode mirostat_tau mirostat_eta grammar"
+    "top_k top_p min_p typical_p repeat_penalty frequency_penalty presence_penalty mirostat_mode mirostat_tau "
+    "mirostat_eta grammar"
 ).split()
 _HANDLED = ("temperature", "logits_processor", "logit_bias", "response_format")
 # llama-cpp-python takes tfs_z and does nothing with it.
@@ -39,9 +39,7 @@ class ChatHandler:
 
     def __init__(self, builder: PromptBuilder | None = None, **options: Unpack[Options]) -> None:
         if unknown := options.keys() - Options.__annotations__.keys():
-            raise TypeError(
-                f"ChatHandler takes the options of build_prompt, and {min(unknown)!r} is not one."
-            )
+            raise TypeError(f"ChatHandler takes the options of build_prompt, and {min(unknown)!r} is not one.")
         self._builder = builder
         self._options = options
         self._loaded: WeakKeyDictionary[Any, PromptBuilder] = WeakKeyDictionary()
@@ -77,9 +75,7 @@ class ChatHandler:
 
 
 class _Completion:
-    def __init__(
-        self, llama: Any, builder: PromptBuilder, prompt: Prompt, stop: Any, model: str | None
-    ) -> None:
+    def __init__(self, llama: Any, builder: PromptBuilder, prompt: Prompt, stop: Any, model: str | None) -> None:
         if len(prompt) >= llama.n_ctx():
             raise PromptTooLongError(
                 f"The prompt needs {len(prompt)} tokens, and the context holds {llama.n_ctx()} with the reply. "
@@ -88,11 +84,7 @@ class _Completion:
         self._llama, self._ids = llama, prompt.ids
         self._parser = builder.reply_parser(prompt, stop=stop)
         self._sampled = 0
-        self._head = {
-            "id": f"chatcmpl-{uuid.uuid4()}",
-            "created": int(time.time()),
-            "model": model or llama.model_path,
-        }
+        self._head = {"id": f"chatcmpl-{uuid.uuid4()}", "created": int(time.time()), "model": model or llama.model_path}
 
     def run(self, max_tokens: int | None, seed: int | None, sampling: dict[str, Any]) -> Iterator[Delta]:
         llama, room = self._llama, self._llama.n_ctx() - len(self._ids)
@@ -112,10 +104,7 @@ class _Completion:
     def whole(self, deltas: Iterator[Delta]) -> dict[str, Any]:
         content = "".join(delta.content for delta in deltas)
         message = self._parser.reply.to_message() | ({"content": content} if content else {})
-        return (
-            self._response("chat.completion", self._parser.reply.finish_reason, message=message)
-            | self._usage()
-        )
+        return self._response("chat.completion", self._parser.reply.finish_reason, message=message) | self._usage()
 
     def chunks(self, deltas: Iterator[Delta]) -> Iterator[dict[str, Any]]:
         kind = "chat.completion.chunk"
@@ -132,9 +121,7 @@ class _Completion:
 
     def _usage(self) -> dict[str, Any]:
         prompt, sampled = len(self._ids), self._sampled
-        return {
-            "usage": {"prompt_tokens": prompt, "completion_tokens": sampled, "total_tokens": prompt + sampled}
-        }
+        return {"usage": {"prompt_tokens": prompt, "completion_tokens": sampled, "total_tokens": prompt + sampled}}
 
 
 def _sampling(arguments: dict[str, Any], vocabulary_size: int) -> dict[str, Any]:
@@ -168,10 +155,7 @@ def _grammar(response_format: dict[str, Any]) -> Any:
     match response_format:
         case {"type": "text"}:
             return None
-        case {"type": "json_object", "schema": schema} | {
-            "type": "json_schema",
-            "json_schema": {"schema": schema},
-        }:
+        case {"type": "json_object", "schema": schema} | {"type": "json_schema", "json_schema": {"schema": schema}}:
             return llama_cpp.LlamaGrammar.from_json_schema(json.dumps(schema), verbose=False)
         case {"type": "json_object"}:
             return llama_cpp.LlamaGrammar.from_string(llama_cpp.llama_grammar.JSON_GBNF, verbose=False)

@@ -55,9 +55,7 @@ class _Channel:
 class BlockReader:
     """Reads text that has stand-ins for control tokens."""
 
-    def __init__(
-        self, grammar: Grammar, schemas: dict[str, Any] | None, start: str = "", seed: str = ""
-    ) -> None:
+    def __init__(self, grammar: Grammar, schemas: dict[str, Any] | None, start: str = "", seed: str = "") -> None:
         """`start` is what the prompt holds of the turn. `schemas` are by tool name, or None if they are unknown."""
         self.deltas: list[Delta] = []
         self.errors: list[MalformedCall] = []
@@ -66,9 +64,7 @@ class BlockReader:
         self._start = len(start)
         self._call_count = 0
         self._is_cut_off = False
-        self._content = _Channel(
-            lambda text: self.deltas.append(Delta(content=text)), grammar.format.padding[0]
-        )
+        self._content = _Channel(lambda text: self.deltas.append(Delta(content=text)), grammar.format.padding[0])
         self._reasoning = _Channel(lambda text: self.deltas.append(Delta(reasoning=text)), "")
         self._reading = self._read_turn()
         self.feed(start)
@@ -81,17 +77,9 @@ class BlockReader:
         cursor, calls = self._cursor, self._grammar.calls
         self._is_cut_off, held = cut_off, cursor.text.strip()
         if calls and cut_off and cursor.taken is None and (len(held) > 3 or LONE_SURROGATE.search(held)):
-            begun = [
-                each
-                for each in self._grammar.at_block_start.options
-                if each.pattern.match(held, partial=True)
-            ]
-            if begun and all(
-                each in calls.triggers and each not in calls.unmarked_triggers for each in begun
-            ):
-                self.errors.append(
-                    MalformedCall(self._grammar.spell(cursor.take(len(cursor.text))), "it was cut off")
-                )
+            begun = [each for each in self._grammar.at_block_start.options if each.pattern.match(held, partial=True)]
+            if begun and all(each in calls.triggers and each not in calls.unmarked_triggers for each in begun):
+                self.errors.append(MalformedCall(self._grammar.spell(cursor.take(len(cursor.text))), "it was cut off"))
             elif begun and LONE_SURROGATE.match(held):
                 cursor.take(len(cursor.text))  # the start of a block's header, and no text
         cursor.ended = True
@@ -111,9 +99,7 @@ class BlockReader:
         if grammar.format.starts_in_reasoning:
             yield from self._read_reasoning()
         write = partial(self._write, self._content)
-        while found := (yield from cursor.peek(at_start)) or (
-            yield from cursor.until(grammar.in_content, write)
-        ):
+        while found := (yield from cursor.peek(at_start)) or (yield from cursor.until(grammar.in_content, write)):
             if calls and found[0] in calls.triggers:
                 yield from self._read_calls(calls, found[0], found[1].end())
                 continue
@@ -165,10 +151,7 @@ class BlockReader:
         if not isinstance(calls.body, JsonCall) or f'"{calls.body.arguments_key}"' in raw:
             return True
         begun = raw.rpartition('"')[2] if self._is_cut_off else None
-        return any(
-            f'"{name}"' in raw or (begun is not None and name.startswith(begun))
-            for name in self._schemas or ()
-        )
+        return any(f'"{name}"' in raw or (begun is not None and name.startswith(begun)) for name in self._schemas or ())
 
     def _offer(self, call_id: str, name: str, arguments: dict[str, Any], is_unmarked: bool) -> None:
         raw, calls = "".join(self._cursor.taken or ()), self._grammar.calls

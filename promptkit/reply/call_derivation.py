@@ -10,18 +10,11 @@ from typing import Any, NamedTuple
 from promptkit import probes as p
 from promptkit.atoms import Atoms
 from promptkit.messages import Message
-from promptkit.reply.format import (
-    ANY,
-    KIND,
-    CallFormat,
-    JsonArguments,
-    JsonCall,
-    ReplyFormat,
-    TaggedArguments,
-)
+from promptkit.reply.format import ANY, KIND, CallFormat, JsonArguments, JsonCall, ReplyFormat, TaggedArguments
 
 TWO_STRINGS = {p.KEY: p.VALUE, p.OTHER_KEY: p.OTHER_VALUE}
 _TWO_NUMBERS = {p.KEY: 70701, p.OTHER_KEY: 70702}
+_AWKWARD = f"{p.VALUE}<&\n{p.OTHER_VALUE}"
 _SECOND_CALL = {p.OTHER_NAME: p.NAME, p.OTHER_CALL_ID: p.CALL_ID}
 
 # gpt-oss was trained on more orders of a call's header than its template writes.
@@ -50,10 +43,7 @@ def calling(*arguments: dict[str, Any], content: str = "") -> Message:
 
 
 def derive_calls(
-    body_of: Callable[[Message], str],
-    reply: ReplyFormat,
-    without_switches: Callable[[str], str],
-    atoms: Atoms,
+    body_of: Callable[[Message], str], reply: ReplyFormat, without_switches: Callable[[str], str], atoms: Atoms
 ) -> ReplyFormat | None:
     one, two = body_of(calling(TWO_STRINGS)), body_of(calling(TWO_STRINGS, TWO_STRINGS))
     if not all(word in one for word in (p.NAME, p.KEY, p.OTHER_VALUE)):
@@ -101,17 +91,13 @@ def _calls_as_json(text: str) -> Iterator[tuple[int, int, JsonCall | JsonArgumen
             value, end = json.JSONDecoder().raw_decode(text, brace.start())
             key_of = {json.dumps(item, sort_keys=True): key for key, item in value.items()}
             name_key, id_key = key_of.get(f'"{p.NAME}"'), key_of.get(f'"{p.CALL_ID}"')
-            arguments_key = key_of.get(json.dumps(TWO_STRINGS)) or key_of.get(
-                json.dumps(json.dumps(TWO_STRINGS))
-            )
+            arguments_key = key_of.get(json.dumps(TWO_STRINGS)) or key_of.get(json.dumps(json.dumps(TWO_STRINGS)))
             if brace.start() >= reached and (value == TWO_STRINGS or (name_key and arguments_key)):
                 reached = end
                 yield (
                     brace.start(),
                     end,
-                    JsonCall(name_key, arguments_key, id_key)
-                    if name_key and arguments_key
-                    else JsonArguments(),
+                    JsonCall(name_key, arguments_key, id_key) if name_key and arguments_key else JsonArguments(),
                 )
 
 
@@ -125,6 +111,14 @@ def _around_arguments(text: str, arguments: dict[str, Any]) -> list[str] | None:
         parts.append(before)
     # A closing tag may repeat its key.
     return [re.sub(f"{p.KEY}|{p.OTHER_KEY}", ANY, part) for part in (*parts, text)]
+
+
+def _with_protection(body: TaggedArguments, text: str, middle: str, value_end: str) -> TaggedArguments:
+    """How the template keeps an awkward string from being taken for markup."""
+    before, found, after = text.partition(p.KEY + middle)[2].partition(_AWKWARD)
+    closer = after.partition(value_end)[0] if value_end else ""
+    wrapper = (before, closer) if found and before.strip() and closer.strip() else None
+    return replace(body, wrapper=wrapper, entities=f"{p.VALUE}&lt;" in text)
 
 
 def _tagged_shape(body_of: Callable[[Message], str], two: str, atoms: Atoms) -> _Shape | None:
@@ -145,23 +139,19 @@ def _tagged_shape(body_of: Callable[[Message], str], two: str, atoms: Atoms) -> 
         middle = prefix + KIND + suffix
 
     value_end = atoms.common_prefix(between_values, ending)
+    if not body.quote:
+        body = _with_protection(body, body_of(calling({p.KEY: _AWKWARD})), strings[1], value_end)
     key_open = between_values[len(value_end) :]
     before_name, name, after_name = first.rpartition(p.NAME)
     _, has_bare_form, bare_ending = body_of(calling({})).rpartition(p.NAME)
-    head_end = (
-        atoms.common_prefix(after_name, bare_ending) if has_bare_form else after_name.removesuffix(key_open)
-    )
+    head_end = atoms.common_prefix(after_name, bare_ending) if has_bare_form else after_name.removesuffix(key_open)
     keys = tuple(dict.fromkeys(lead + p.KEY + middle for lead in (key_open, after_name[len(head_end) :])))
-    body = replace(
-        body, keys=keys, value_end=value_end, ends=(bare_ending[len(head_end) :],) if has_bare_form else ()
-    )
+    body = replace(body, keys=keys, value_end=value_end, ends=(bare_ending[len(head_end) :],) if has_bare_form else ())
 
     between = None
     if (both := _around_arguments(two, TWO_STRINGS)) and p.NAME in both[4]:
         second = (
-            both[4][: both[4].rindex(p.NAME, 0, both[4].index(ANY, both[4].index(p.NAME)))]
-            if ANY in both[4]
-            else ""
+            both[4][: both[4].rindex(p.NAME, 0, both[4].index(ANY, both[4].index(p.NAME)))] if ANY in both[4] else ""
         )
         between = second.removeprefix(body.quote or "") + name + head_end
     return _Shape(before_name + name + head_end, body, ending, between)

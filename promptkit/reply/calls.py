@@ -1,5 +1,6 @@
 """Reading one tool call."""
 
+import html
 import re
 from typing import Any
 
@@ -8,15 +9,7 @@ import regex
 from promptkit.reply.cursor import Choice, Cursor, Reading
 from promptkit.reply.format import JsonCall, TaggedArguments
 from promptkit.reply.grammar import CallGrammar, Grammar
-from promptkit.reply.values import (
-    LiteralReader,
-    Malformed,
-    exactly,
-    parse_json,
-    parse_literal,
-    relaxed_value,
-    typed,
-)
+from promptkit.reply.values import LiteralReader, Malformed, exactly, parse_json, parse_literal, relaxed_value, typed
 
 Call = tuple[str, str, dict[str, Any]]
 """The id, which may be empty, the name and the arguments."""
@@ -49,10 +42,8 @@ class CallReader:
             raise Malformed("it has no proper name")
         return call_id if isinstance(call_id, str) and _IDENTIFIER.fullmatch(call_id) else "", name, arguments
 
-    def _tagged(
-        self, cursor: Cursor, body: TaggedArguments, schema: dict[str, Any]
-    ) -> Reading[dict[str, Any]]:
-        arguments = {}
+    def _tagged(self, cursor: Cursor, body: TaggedArguments, schema: dict[str, Any]) -> Reading[dict[str, Any]]:
+        arguments: dict[str, Any] = {}
         while found := (yield from cursor.accept(self._calls.key_or_end)):
             if found[0] in self._calls.ends:
                 return arguments
@@ -62,10 +53,16 @@ class CallReader:
             if body.quote:
                 arguments[key] = yield from self._literal(cursor, body)
                 continue
+            if (yield from cursor.accept(self._calls.wrapper)):
+                arguments[key] = yield from self._text_until(
+                    cursor, Choice([self._calls.wrapper_end, *self._calls.breaks])
+                )
+                continue
             text = yield from self._text_until(cursor, Choice([self._calls.value_end, *self._calls.breaks]))
             # The template's own white space around a value is no part of it.
             text = text.removeprefix(body.keys[0][len(body.keys[0].rstrip()) :])
             text = text.removesuffix(body.value_end[: -len(body.value_end.lstrip())])
+            text = html.unescape(text) if body.entities else text
             if kind is None:
                 arguments[key] = typed(text, schema.get(key))
             else:
@@ -78,9 +75,9 @@ class CallReader:
             # With no escapes, only what follows a quote shows whether it ends the string.
             return (yield from self._text_until(cursor, Choice([calls.string_end, *calls.breaks])))
         is_special = calls.quote not in _PLAIN_QUOTES
-        pieces = yield from LiteralReader(
-            {calls.quote: False} if is_special else _PLAIN_QUOTES, calls.breaks
-        ).read(cursor)
+        pieces = yield from LiteralReader({calls.quote: False} if is_special else _PLAIN_QUOTES, calls.breaks).read(
+            cursor
+        )
         value = relaxed_value(list(map(self._spell, pieces)), self._spell(calls.quote) if is_special else "")
         if not (yield from cursor.accept(Choice([calls.value_end]))):
             raise Malformed("a value is not closed")

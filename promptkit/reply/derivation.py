@@ -17,12 +17,17 @@ BodyOf = Callable[[Message], str]
 
 # Many templates never write reasoning, and only cut it out of earlier turns.
 _REASONING_CLOSE = re.compile(r"</[\w:|]*(?:think|thought|reason)[\w:|]*>|\[/THINK\]", re.IGNORECASE)
+_OTHER_REASONING_PAIRS = (
+    ("<think>", "</think>"),
+    ("<|channel>thought", "<channel|>"),
+    ("<|START_THINKING|>", "<|END_THINKING|>"),
+    ("<|inner_prefix|>", "<|inner_suffix|>"),
+    ("◁think▷", "◁/think▷"),
+)
 _THINKS = {"reasoning_content": p.THOUGHT}
 
 
-def derive_format(
-    body_of: BodyOf, header: str, after_header: str, template_text: str, atoms: Atoms
-) -> ReplyFormat:
+def derive_format(body_of: BodyOf, header: str, after_header: str, template_text: str, atoms: Atoms) -> ReplyFormat:
     """`after_header` is the rest of the generation prompt."""
     before, _, after = body_of(p.ANSWERS).partition(p.ANSWER)
     reply = _reasoning(body_of, before, after_header, atoms) or _mentioned_reasoning(header, template_text)
@@ -47,13 +52,7 @@ def derive_format(
 
 def without_switches(text: str, reply: ReplyFormat) -> str:
     """`text` after any empty blocks that it starts with."""
-    switches = [
-        reply.reasoning_open,
-        reply.reasoning_close,
-        *reply.content_opens,
-        reply.content_close,
-        reply.header,
-    ]
+    switches = [reply.reasoning_open, reply.reasoning_close, *reply.content_opens, reply.content_close, reply.header]
     pattern = "|".join(r"\s*".join(map(re.escape, each.split())) for each in switches if each.strip())
     return re.sub(rf"\A(?:\s*(?:{pattern or '(?!)'}))*", "", text).strip()
 
@@ -81,11 +80,11 @@ def _reasoning(body_of: BodyOf, before_content: str, after_header: str, atoms: A
 
 
 def _mentioned_reasoning(header: str, template_text: str) -> ReplyFormat:
-    close = _REASONING_CLOSE.search(template_text)
-    if close is None and "<think>" not in template_text:
+    pairs = [(closer.replace("/", "", 1), closer) for closer in _REASONING_CLOSE.findall(template_text)]
+    pairs += [pair for pair in _OTHER_REASONING_PAIRS if pair[0] in template_text or pair[1] in template_text]
+    if not pairs:
         return ReplyFormat()
-    closer = close[0] if close else "</think>"
-    opener = closer.replace("/", "", 1)
+    opener, closer = pairs[0]
     return ReplyFormat(opener, closer, starts_in_reasoning=header.rstrip().endswith(opener))
 
 
@@ -96,9 +95,7 @@ def _parses_back(reply: ReplyFormat, body_of: BodyOf, atoms: Atoms) -> bool:
         reader = BlockReader(grammar, None)
         reader.feed(grammar.mark(body_of(calling(arguments))))
         reader.close(cut_off=False)
-        parsed = [
-            delta.tool_call and (delta.tool_call.name, delta.tool_call.arguments) for delta in reader.deltas
-        ]
+        parsed = [delta.tool_call and (delta.tool_call.name, delta.tool_call.arguments) for delta in reader.deltas]
         if reader.errors or parsed != [(p.NAME, arguments)]:
             return False
     return True

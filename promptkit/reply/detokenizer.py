@@ -34,23 +34,10 @@ class TokenTexts(dict[int, str | None]):
 class Detokenizer:
     """Turns ids into whole characters as they arrive, and stops at an EOG token or a stop string."""
 
-    __slots__ = (
-        "_decoder",
-        "_drop_space",
-        "_filter",
-        "_is_clear",
-        "_stand_ins",
-        "_texts",
-        "done",
-        "finish_reason",
-    )
+    __slots__ = ("_decoder", "_drop_space", "_filter", "_is_clear", "_stand_ins", "_texts", "done", "finish_reason")
 
     def __init__(
-        self,
-        texts: TokenTexts,
-        stops: tuple[str, ...],
-        drop_space: bool,
-        stand_ins: Mapping[int, str] | None = None,
+        self, texts: TokenTexts, stops: tuple[str, ...], drop_space: bool, stand_ins: Mapping[int, str] | None = None
     ) -> None:
         self.done = False
         self.finish_reason: Literal["eog", "stop_string"] | None = None

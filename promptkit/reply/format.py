@@ -40,6 +40,10 @@ class TaggedArguments:
     """Set where values are literals, in which this surrounds a string. Otherwise the schema types them."""
     escapes: bool = False
     """Whether a backslash escapes within a quoted string."""
+    wrapper: tuple[str, str] | None = None
+    """What surrounds a bare string that could be taken for markup, such as `<![CDATA[` and `]]>`."""
+    entities: bool = False
+    """Whether such a string is HTML-escaped."""
 
 
 @dataclass(frozen=True)

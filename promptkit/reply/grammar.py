@@ -75,14 +75,14 @@ class Grammar:
         marked = re.sub(r"\s+", " ", "".join(pieces)).strip()
         return "".join(map(_piece_source, _PIECES.findall(marked)))
 
-    def expect(self, text: str, followed_by: str = "") -> Expected:
+    def expect(self, text: str, followed_by: str = "", skip_space: bool = True) -> Expected:
         """`followed_by` is a pattern that must come next, and is not taken."""
         source = self.source(text)
         if text.strip().endswith((*_WILDCARDS, *"0123456789")):
             source += f"(?!{_WORD})(?=(?s:.))"  # or half a word would match
         first = "" if text.strip().startswith(tuple(_WILDCARDS)) else self.mark(text.strip())[:1]
         ahead = f"(?={SPACE}(?:{followed_by}))" if followed_by else ""
-        return Expected(regex.compile(f"{SPACE if source else ''}{source}{ahead}"), first)
+        return Expected(regex.compile(f"{SPACE if source and skip_space else ''}{source}{ahead}"), first)
 
     def choice(self, texts: Iterable[str]) -> Choice:
         return Choice([self.expect(text) for text in dict.fromkeys(texts)])
@@ -115,9 +115,7 @@ class CallGrammar:
         opens_body = "" if isinstance(body, TaggedArguments) else r"\{"
         self.heads = Choice([grammar.expect(head, opens_body) for head in calls.heads])
         self.tail = grammar.choice([calls.tail])
-        self.next_head = Choice(
-            [] if calls.next_head is None else [grammar.expect(calls.next_head, opens_body)]
-        )
+        self.next_head = Choice([] if calls.next_head is None else [grammar.expect(calls.next_head, opens_body)])
         self.closer = grammar.choice([calls.closer]) if calls.closer.strip() else None
 
         self.triggers: list[Expected] = []
@@ -135,21 +133,20 @@ class CallGrammar:
             ending = body.ends[0] + calls.closer
             self.ends = [grammar.expect(end) for end in body.ends]
             keys = [grammar.expect(key) for key in body.keys]
-            self.key_or_end = Choice(
-                [*self.ends, *keys] if all(map(str.strip, body.ends)) else [*keys, *self.ends]
-            )
+            self.key_or_end = Choice([*self.ends, *keys] if all(map(str.strip, body.ends)) else [*keys, *self.ends])
             follows = "|".join(
                 regex.sub(r"\(\?P<\w+>", "(?:", each.pattern.pattern) for each in self.key_or_end.options
             )
             self.value_end = grammar.expect(body.value_end, follows)
-            self.quote = grammar.mark(grammar.source(body.quote or "") and body.quote or "")
-            self.string_end = grammar.expect((body.quote or "") + body.value_end, follows)
+            opener, closer = body.wrapper or ("", "")
+            self.wrapper = grammar.choice(filter(None, [opener]))
+            self.wrapper_end = grammar.expect(closer + body.value_end, follows, skip_space=False)
+            self.string_end = grammar.expect((body.quote or "") + body.value_end, follows, skip_space=False)
+            self.quote = grammar.mark(body.quote or "")
         last = grammar.last_marker(ending)
         self.last_markers = [grammar.expect(last)] if last and not probes.WORD.search(last) else []
         """Where a malformed call is taken to end."""
-        self.breaks = [
-            each for each in (*self.last_markers, *self.loose_triggers) if LONE_SURROGATE.match(each.first)
-        ]
+        self.breaks = [each for each in (*self.last_markers, *self.loose_triggers) if LONE_SURROGATE.match(each.first)]
         """Tokens that cannot be part of a value."""
 
     def _add_trigger(

@@ -56,8 +56,5 @@ class Reply:
         if self.reasoning:
             message["reasoning_content"] = self.reasoning
         if self.tool_calls:
-            message |= {
-                "content": self.content or None,
-                "tool_calls": [call.to_openai() for call in self.tool_calls],
-            }
+            message |= {"content": self.content or None, "tool_calls": [call.to_openai() for call in self.tool_calls]}
         return message

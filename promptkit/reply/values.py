@@ -60,9 +60,7 @@ def parse_literal(text: str) -> Any:
         suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError),
         warnings.catch_warnings(action="ignore"),
     ):
-        return parse_json(
-            json.dumps(ast.literal_eval(text.strip() if len(text) < _MAX_PYTHON_LITERAL else ""))
-        )
+        return parse_json(json.dumps(ast.literal_eval(text.strip() if len(text) < _MAX_PYTHON_LITERAL else "")))
     raise Malformed(f"{text!r:.80} is not a value")
 
 
@@ -77,7 +75,7 @@ def typed(text: str, schema: Any) -> Any:
         if types and "string" not in types:
             raise
         return text
-    fits = any(isinstance(value, _JSON_TYPES[name]) for name in types)  # type: ignore[arg-type]
+    fits = any(isinstance(value, _JSON_TYPES[name]) for name in types)
     return text if isinstance(value, str) or ("string" in types and not fits) else value
 
 
@@ -85,9 +83,7 @@ def _types(schema: Any) -> set[str]:
     if not isinstance(schema, dict):
         return set()
     declared = schema.get("type")
-    types = {
-        name for name in (declared if isinstance(declared, list) else [declared]) if isinstance(name, str)
-    }
+    types = {name for name in (declared if isinstance(declared, list) else [declared]) if isinstance(name, str)}
     for key in ("anyOf", "oneOf"):
         for option in schema[key] if isinstance(schema.get(key), list) else ():
             types |= _types(option) or {"object"}
@@ -116,10 +112,7 @@ class LiteralReader:
         while True:
             option, match = self._expected((yield from cursor.until(self._outside, between.append)))
             if option in self._quotes:
-                pieces += [
-                    "".join(between),
-                    (yield from self._string(cursor, option, cursor.take(match.end()))),
-                ]
+                pieces += ["".join(between), (yield from self._string(cursor, option, cursor.take(match.end())))]
                 between = []
             elif depth or option in _OPENERS:
                 between.append(cursor.take(1))
@@ -147,9 +140,7 @@ def relaxed_value(pieces: list[str], raw_quote: str) -> Any:
     for at, piece in enumerate(pieces):
         if at % 2 == 0:
             piece = _BARE_KEY.sub(lambda key: json.dumps(key[1]) + ":", piece)
-            as_json.append(
-                re.sub(r'(?<!")\b(?:True|False|None)\b(?!")', lambda word: _PYTHON_WORDS[word[0]], piece)
-            )
+            as_json.append(re.sub(r'(?<!")\b(?:True|False|None)\b(?!")', lambda word: _PYTHON_WORDS[word[0]], piece))
         elif raw_quote and piece.startswith(raw_quote):
             as_json.append(json.dumps(piece[len(raw_quote) : -len(raw_quote)]))
         else:

@@ -36,9 +36,7 @@ class Adapter:
         plain_roles = [role for role in ("user", "assistant") if can.takes_strings(role)]
         return [
             message
-            if len(message) == 2
-            and message["role"] in plain_roles
-            and isinstance(message.get("content"), str)
+            if len(message) == 2 and message["role"] in plain_roles and isinstance(message.get("content"), str)
             else self._message(message, f"messages[{index}]")
             for index, message in messages
         ]
@@ -52,9 +50,7 @@ class Adapter:
     def _place_instructions(self, messages: list[Numbered]) -> list[Numbered]:
         for index, message in messages:
             if message["role"] == "developer" and not self._can.takes("developer"):
-                self._note(
-                    f"messages[{index}] has the role developer, which the template lacks; it became system."
-                )
+                self._note(f"messages[{index}] has the role developer, which the template lacks; it became system.")
                 message["role"] = ROLES["system"]
         has_system = self._can.takes("system")
         placed: list[Numbered] = []
@@ -67,9 +63,7 @@ class Adapter:
             if waiting and not has_system and role == "user":
                 message = self._merge([*waiting, (index, message)], -1, "the template has no system role")
             elif len(waiting) > 1 and not placed and not self._can.takes_several_system_messages:
-                placed.append(
-                    (waiting[0][0], self._merge(waiting, 0, "the template takes only one system message"))
-                )
+                placed.append((waiting[0][0], self._merge(waiting, 0, "the template takes only one system message")))
             else:
                 placed += waiting
             placed.append((index, message))
@@ -80,9 +74,7 @@ class Adapter:
         target, host = messages[into]
         for index, _ in messages:
             if index != target:
-                self._note(
-                    f"messages[{index}] was joined to the text of messages[{target}] by a blank line: {reason}."
-                )
+                self._note(f"messages[{index}] was joined to the text of messages[{target}] by a blank line: {reason}.")
         *texts, last = (message.get("content") or _EMPTY for _, message in messages)
         lead = concat([piece for text in texts for piece in (_joined(text), _BLANK_LINE)])
         if isinstance(last, str):
@@ -93,17 +85,13 @@ class Adapter:
 
     def _message(self, message: Message, place: str) -> Message:
         if message.get("tool_calls") == [] and not self._can.ignores_empty_calls:
-            self._note(
-                f"{place}.tool_calls is empty and was left out, since the template would write a call."
-            )
+            self._note(f"{place}.tool_calls is empty and was left out, since the template would write a call.")
             del message["tool_calls"]
         for at, call in enumerate(message.get("tool_calls", ())):
             self._arguments(function_of(call), f"{place}.tool_calls[{at}]")
         message = _with_aliases(self._content(message, place))
         if "thinking" in message and "reasoning" not in message and self._can.reasoning_key == "reasoning":
-            self._note(
-                f"{place} has its reasoning under the key 'reasoning' too, which is the one the template reads."
-            )
+            self._note(f"{place} has its reasoning under the key 'reasoning' too, which is the one the template reads.")
             message["reasoning"] = message["thinking"]
         return message
 
@@ -159,14 +147,10 @@ class Adapter:
             self._note(f"{place} has no arguments, which became an empty object.")
             arguments = function["arguments"] = {}
         if isinstance(arguments, dict) and forms == [str]:
-            self._note(
-                f"{place} has its arguments as a mapping, which became a JSON string, as the template needs."
-            )
+            self._note(f"{place} has its arguments as a mapping, which became a JSON string, as the template needs.")
             function["arguments"] = json_text(arguments)
         elif isinstance(arguments, str) and forms == [dict]:
-            self._note(
-                f"{place} has its arguments as a JSON string, which became a mapping, as the template needs."
-            )
+            self._note(f"{place} has its arguments as a JSON string, which became a mapping, as the template needs.")
             function["arguments"] = _parse_arguments(arguments, place)
 
 
@@ -183,11 +167,7 @@ def _is_media(content: Any) -> bool:
 
 
 def _joined(content: Any) -> str:
-    return (
-        content
-        if isinstance(content, str)
-        else _LINE_BREAK.join(part["text"] for part in content if "text" in part)
-    )
+    return content if isinstance(content, str) else _LINE_BREAK.join(part["text"] for part in content if "text" in part)
 
 
 def _parse_arguments(text: str, place: str) -> Any:
@@ -198,7 +178,5 @@ def _parse_arguments(text: str, place: str) -> Any:
             f"{place}.function.arguments is not valid JSON ({error}), and this template needs an object."
         ) from None
     if not isinstance(arguments, dict):
-        raise MessageError(
-            f"{place}.function.arguments must be a JSON object, not {type(arguments).__name__}."
-        )
+        raise MessageError(f"{place}.function.arguments must be a JSON object, not {type(arguments).__name__}.")
     return with_origin(read_value(arguments, f"{place}.function.arguments"), sole_origin(text))

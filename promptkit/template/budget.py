@@ -19,7 +19,7 @@ _STRING_OVERHEAD = 100
 _LEASED_LENGTH = 1_000
 _ITEMS_PER_STEP = 16
 _MAX_INTEGER_BITS = 20_000
-_VIEWS: tuple[type[Any], ...] = (type({}.keys()), type({}.values()), type({}.items()))
+_CONTAINERS: tuple[type[Any], ...] = (dict, list, tuple, type({}.keys()), type({}.values()), type({}.items()))
 
 
 class Budget:
@@ -116,9 +116,7 @@ def leaves(value: Any, sort_keys: bool = False) -> tuple[list[str], int]:
         count += len(items)
         spend(1 + len(items) // 4)
         if isinstance(items, dict):
-            items = [
-                each for pair in (sorted(items.items()) if sort_keys else items.items()) for each in pair
-            ]
+            items = [each for pair in (sorted(items.items()) if sort_keys else items.items()) for each in pair]
         for item in items:
             if isinstance(item, str):
                 strings.append(item)
@@ -129,9 +127,6 @@ def leaves(value: Any, sort_keys: bool = False) -> tuple[list[str], int]:
 
     walk((value,))
     return strings, count
-
-
-_CONTAINERS = (dict, list, tuple, *_VIEWS)
 
 
 def weigh(value: T) -> T:

@@ -26,10 +26,7 @@ class Bundled:
 _ROWS = (
     Bundled("chatml", "Qwen, SmolLM, Hermes and many fine-tunes", ("<|im_start|>", "<|im_end|>")),
     Bundled(
-        "llama3",
-        "Llama 3 Instruct",
-        ("<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>"),
-        "<|begin_of_text|>",
+        "llama3", "Llama 3 Instruct", ("<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>"), "<|begin_of_text|>"
     ),
     Bundled("llama2", "Llama 2 Chat, Code Llama Instruct", ("<s>", "</s>"), "<s>", "</s>"),
     Bundled("mistral", "Mistral 7B Instruct v0.1 and v0.2, Mixtral 8x7B", ("<s>", "</s>"), "<s>", "</s>"),

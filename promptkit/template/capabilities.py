@@ -4,8 +4,8 @@ import json
 from functools import cached_property
 from typing import Any
 
-from promptkit.messages import PART_TYPES, Message
 from promptkit import probes as p
+from promptkit.messages import PART_TYPES, Message
 from promptkit.probes import ANSWERS, ASKS, CALLS, FOLLOWS_UP, RETURNS, call, says
 from promptkit.template.probing import Prober
 
@@ -34,12 +34,8 @@ class Capabilities:
     def takes_parts(self, role: str) -> bool:
         """Whether the text of every part shows, and not as part of a printed list."""
         if ("parts", role) not in self._known:
-            text = self._with_content(
-                role, [{"type": "text", "text": word} for word in (p.SYSTEM, p.THOUGHT)]
-            )
-            printed = any(
-                f"{p.SYSTEM}{quote}" in text and f"{quote}text{quote}" in text for quote in ("'", '"', '\\"')
-            )
+            text = self._with_content(role, [{"type": "text", "text": word} for word in (p.SYSTEM, p.THOUGHT)])
+            printed = any(f"{p.SYSTEM}{quote}" in text and f"{quote}text{quote}" in text for quote in ("'", '"', '\\"'))
             self._known["parts", role] = p.SYSTEM in text and p.THOUGHT in text and not printed
         return self._known["parts", role]
 
@@ -97,17 +93,13 @@ class Capabilities:
 
     @cached_property
     def ignores_empty_calls(self) -> bool:
-        return self._text(ASKS, {**ANSWERS, "tool_calls": []}, FOLLOWS_UP) == self._text(
-            ASKS, ANSWERS, FOLLOWS_UP
-        )
+        return self._text(ASKS, {**ANSWERS, "tool_calls": []}, FOLLOWS_UP) == self._text(ASKS, ANSWERS, FOLLOWS_UP)
 
     @cached_property
     def reasoning_key(self) -> str | None:
         """A key under which the template prints a final turn's reasoning."""
         for key in ("reasoning_content", "thinking", "reasoning"):
-            if any(
-                p.THOUGHT in self._text(ASKS, {**turn, key: p.THOUGHT}) for turn in (ANSWERS, self.calling)
-            ):
+            if any(p.THOUGHT in self._text(ASKS, {**turn, key: p.THOUGHT}) for turn in (ANSWERS, self.calling)):
                 return key
         return None
 
@@ -129,16 +121,14 @@ class Capabilities:
     def argument_forms(self) -> list[type]:
         """`dict`, `str` or both: the forms in which arguments print properly."""
         texts = {form: text for (_, form), text in self._calls.items()}
-        garbled = {dict: repr(_ARGUMENTS), str: json.dumps(_ARGUMENTS_JSON)}
+        garbled: dict[type, str] = {dict: repr(_ARGUMENTS), str: json.dumps(_ARGUMENTS_JSON)}
         return [form for form, text in texts.items() if garbled[form] not in text] or list(texts)
 
     @cached_property
     def empty_contents(self) -> list[Any]:
         """What may stand for no content beside a call, without losing the call or printing `None`."""
         counts = {
-            content: text.count("None")
-            for (content, form), text in self._calls.items()
-            if form in self.argument_forms
+            content: text.count("None") for (content, form), text in self._calls.items() if form in self.argument_forms
         }
         return [content for content, count in counts.items() if count == min(counts.values())]
 
@@ -160,6 +150,4 @@ def with_content(message: Message, content: Any) -> Message:
 
 def _in_parts(message: Message) -> Message:
     content = message.get("content")
-    return (
-        {**message, "content": [{"type": "text", "text": content}]} if isinstance(content, str) else message
-    )
+    return {**message, "content": [{"type": "text", "text": content}]} if isinstance(content, str) else message

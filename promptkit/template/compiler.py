@@ -26,6 +26,7 @@ _RUNTIME = {
     "own_number": printing.own_number,
     "spend": budget.spend,
     "keep": budget.keep,
+    "metered": budget.metered,
     "weigh": budget.weigh,
 }
 _ENVIRONMENT = sandbox.Sandbox()
@@ -41,6 +42,9 @@ def compile_template(source: str) -> tuple[Template, list[str]]:
         block.body.insert(0, nodes.ExprStmt(step, lineno=block.lineno))  # type: ignore[attr-defined]
         if isinstance(block, nodes.For) and block.test is not None:
             block.test = nodes.Or(step, block.test, lineno=block.lineno)
+    for call in list(tree.find_all((nodes.Call, nodes.Filter, nodes.Test))):
+        if call.dyn_args is not None:  # type: ignore[attr-defined]
+            call.dyn_args = _call("metered", call.dyn_args)  # type: ignore[attr-defined]
     generator = _Generator(_ENVIRONMENT, None, FILE_NAME, optimized=False)
     generator.constants, generator.operations = {}, 0
     generator.visit(tree)
@@ -103,7 +107,7 @@ class _Generator(CodeGenerator):
     def visit_Concat(self, node: nodes.Concat, frame: Frame) -> None:
         self.write_call("tilde", [_as_printed(child) for child in node.nodes], frame)
 
-    def visit_Add(self, node: nodes.Add, frame: Frame) -> None:
+    def visit_Add(self, node: nodes.BinExpr, frame: Frame) -> None:
         operands: list[nodes.Expr] = [node]
         while isinstance(first := operands[0], nodes.Add):
             operands[:1] = [first.left, first.right]
@@ -155,9 +159,7 @@ class _Generator(CodeGenerator):
 
 def _call(function: str, argument: nodes.Expr) -> nodes.Expr:
     """A direct call to a function of `_RUNTIME`. No template can spell an `EnvironmentAttribute`."""
-    return nodes.Call(
-        nodes.EnvironmentAttribute(function), [argument], [], None, None, lineno=argument.lineno
-    )
+    return nodes.Call(nodes.EnvironmentAttribute(function), [argument], [], None, None, lineno=argument.lineno)
 
 
 def _is_text(node: nodes.Expr) -> bool:
@@ -168,12 +170,6 @@ def _is_text(node: nodes.Expr) -> bool:
 
 def _as_printed(node: nodes.Expr) -> nodes.Expr:
     is_counter = (
-        isinstance(node, nodes.Getattr)
-        and node.attr in _LOOP_COUNTERS
-        and node.node == nodes.Name("loop", "load")
+        isinstance(node, nodes.Getattr) and node.attr in _LOOP_COUNTERS and node.node == nodes.Name("loop", "load")
     )
-    return (
-        _call("own_number", node)
-        if is_counter or (isinstance(node, nodes.Const) and not _is_text(node))
-        else node
-    )
+    return _call("own_number", node) if is_counter or (isinstance(node, nodes.Const) and not _is_text(node)) else node

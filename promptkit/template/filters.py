@@ -10,37 +10,29 @@ from functools import wraps
 from typing import Any
 
 from jinja2 import Environment, Undefined, pass_environment
-from jinja2.defaults import DEFAULT_FILTERS, DEFAULT_TESTS
 from jinja2.filters import make_attrgetter
 
 from promptkit.errors import TemplateError
 from promptkit.template import markup
-from promptkit.template.budget import (
-    check_bits,
-    keep,
-    keep_text,
-    leaves,
-    metered,
-    spend,
-    spend_on_items,
-    weigh,
-)
+from promptkit.template.budget import check_bits, keep, keep_text, leaves, metered, spend, spend_on_items, weigh
 from promptkit.template.printing import percent_format, sole_origin, text_of, tojson, with_origin
 from promptkit.template.traced import TEMPLATE, Traced, concat, plain, uniform
 
 Function = Callable[..., Any]
 
+DEFAULT_FILTERS: dict[str, Any] = Environment().filters
+DEFAULT_TESTS: dict[str, Any] = Environment().tests
+
 _NEWLINE = uniform("\n", TEMPLATE)
 _NOTHING = uniform("", TEMPLATE)
 _WORD_START = re.compile(r"(?<![^-\s({\[<])[^-\s({\[<]")
 _SHORT_TEXT = 100_000
+_FEW_ITEMS = 1_000
 
 
 @pass_environment
 def _join(environment: Environment, value: Iterable[Any], d: Any = _NOTHING, attribute: Any = None) -> Traced:
-    items = (
-        metered(value) if attribute is None else map(make_attrgetter(environment, attribute), metered(value))
-    )
+    items = metered(value) if attribute is None else map(make_attrgetter(environment, attribute), metered(value))
     return markup.unsafe(text_of(d)).join(map(text_of, items))
 
 
@@ -102,9 +94,7 @@ def check_search(text: str, needle: Any) -> Any:
 def _short(value: Any, limit: int = _SHORT_TEXT) -> Any:
     strings, count = leaves(value)
     if sum(map(len, strings)) + count > limit:
-        raise TemplateError(
-            f"The template passes a costly filter more than its budget of {limit:,} characters"
-        )
+        raise TemplateError(f"The template passes a costly filter more than its budget of {limit:,} characters")
     spend_on_items(sum(map(len, strings)))
     return value
 
@@ -121,10 +111,17 @@ def _charged(function: Function, before: Callable[[Any], Any] | None = None) -> 
     return charged
 
 
+def _iterable(value: Any) -> Any:
+    """An argument of a filter that may go through many items before it gives one."""
+    if isinstance(value, str | list | tuple | dict) and len(value) > _FEW_ITEMS:
+        spend(len(value))
+    return value
+
+
 def _comparable(value: Any) -> Any:
     """An argument of a filter that compares or hashes whole items."""
     if isinstance(value, str):
-        spend_on_items(len(value) * 4)
+        spend(len(value))
     elif hasattr(value, "__next__") and not isinstance(value, Undefined):
         value = list(metered(value))
     return weigh(value)
@@ -161,9 +158,10 @@ def _comparing(test: Function) -> Function:
 
 
 _UNCHARGED = ("count", "d", "default", "first", "last", "length")
-_LAZY = ("items", "map", "reject", "rejectattr", "reverse", "select", "selectattr")
-_TEXTUAL = ("capitalize", "center", "lower", "upper", "truncate", "abs", "int", "float", "attr")
-_COMPARING = ("dictsort", "groupby", "max", "min", "sort", "unique", "random", "wordcount")
+_SHALLOW = ("items", "reverse")
+_ITERATING = ("map", "reject", "rejectattr", "select", "selectattr")
+_TEXTUAL = ("capitalize", "center", "lower", "upper", "truncate", "abs", "int", "float", "attr", "wordcount")
+_COMPARING = ("dictsort", "groupby", "max", "min", "sort", "unique", "random")
 _COMPARING_TESTS = (
     "==",
     "eq",
@@ -205,7 +203,8 @@ def _printable(value: Any) -> Any:
 FILTERS: dict[str, Function] = {
     **{name: _charged(function, _modest) for name, function in DEFAULT_FILTERS.items()},
     **{name: DEFAULT_FILTERS[name] for name in _UNCHARGED},
-    **{name: _charged(DEFAULT_FILTERS[name]) for name in _LAZY},
+    **{name: _charged(DEFAULT_FILTERS[name]) for name in _SHALLOW},
+    **{name: _charged(DEFAULT_FILTERS[name], _iterable) for name in _ITERATING},
     **{name: _charged(DEFAULT_FILTERS[name], _printable) for name in _TEXTUAL},
     **{name: _charged(DEFAULT_FILTERS[name], _comparable) for name in _COMPARING},
     **{name: _charged(function) for name, function in _OWN.items()},
@@ -215,7 +214,7 @@ FILTERS: dict[str, Function] = {
     "tojson": tojson,
     "trim": _trim,
 }
-TESTS: dict[str, Function] = {
+TESTS: dict[str, Any] = {
     **DEFAULT_TESTS,
     **{name: _comparing(DEFAULT_TESTS[name]) for name in _COMPARING_TESTS},
     **{name: _charged(DEFAULT_TESTS[name], _printable) for name in ("lower", "upper")},

@@ -45,9 +45,7 @@ class Ledger:
 
     def _part(self, part: Message, index: int, trusted: bool) -> Message:
         fields: dict[str, Field] = {"text": "content", "thinking": "reasoning"}
-        return {
-            key: self.value(value, index, fields.get(key, "other"), trusted) for key, value in part.items()
-        }
+        return {key: self.value(value, index, fields.get(key, "other"), trusted) for key, value in part.items()}
 
     def _call(self, call: Message, index: int, trusted: bool) -> Message:
         fields: dict[str, Field] = {"name": "name", "arguments": "arguments"}
@@ -72,10 +70,7 @@ class Ledger:
         if isinstance(value, str):
             pieces = pieces_of(value)
             return concat(
-                [
-                    self.value(str.__str__(p), message, field, trusted or isinstance(p, Trusted))
-                    for p in pieces
-                ]
+                [self.value(str.__str__(p), message, field, trusted or isinstance(p, Trusted)) for p in pieces]
             )
         self.sources.append((message, field, trusted, ""))
         first = len(self.strings)

@@ -33,7 +33,7 @@ def find_losses(rendering: Rendering) -> Losses:
             losses.partial.add(message)
     shown = {sources[number][0] for number in rendering.spans_by_source if sources[number][1] == "content"}
     losses.whole = losses.partial - shown
-    losses.partial &= shown  # type: ignore[arg-type]
+    losses.partial &= shown
     return losses
 
 

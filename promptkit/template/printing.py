@@ -47,19 +47,13 @@ def own_number(value: Any) -> Any:
 
 
 def tojson(
-    value: Any,
-    ensure_ascii: bool = False,
-    indent: Any = None,
-    separators: Any = None,
-    sort_keys: bool = False,
+    value: Any, ensure_ascii: bool = False, indent: Any = None, separators: Any = None, sort_keys: bool = False
 ) -> Traced:
     """The filter as transformers defines it: key order and non-ASCII are kept, and HTML is not escaped."""
     strings, count = leaves(value, sort_keys)
     padding = sum(map(len, separators or ())) + (len(indent) if isinstance(indent, str) else indent or 0)
     check_length(sum(map(len, strings)) + count * (_NUMBER_WIDTH + padding))
-    encoder = json.JSONEncoder(
-        ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys
-    )
+    encoder = json.JSONEncoder(ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
     text = encoder.encode(value) if indent is None else _within_limit(encoder, value)
     return _align(text, strings, encode_basestring_ascii if ensure_ascii else encode_basestring)
 
@@ -109,9 +103,7 @@ def _align(text: str, strings: list[str], quote: Callable[[str], str]) -> Traced
         if start < 0:
             break
         if isinstance(string, Traced):
-            inner = (
-                string.origins if len(quoted) == len(string) + 2 else _escaped_origins(string, quoted, quote)
-            )
+            inner = string.origins if len(quoted) == len(string) + 2 else _escaped_origins(string, quoted, quote)
             origins += [UNKNOWN * (start + 1 - position), inner, UNKNOWN]
         else:
             origins.append(UNKNOWN * (start + len(quoted) - position))
@@ -125,8 +117,7 @@ def _escaped_origins(string: Traced, quoted: str, quote: Callable[[str], str]) -
     extra = '"' if quoted[0] == "'" else ""
     text, overhead = plain(string), len(quote(extra))
     return "".join(
-        origin * (len(quote(text[start:end] + extra)) - overhead)
-        for start, end, origin in runs(string.origins)
+        origin * (len(quote(text[start:end] + extra)) - overhead) for start, end, origin in runs(string.origins)
     )
 
 
@@ -190,9 +181,7 @@ def brace_format(environment: Environment, pattern: Traced, args: Any, kwargs: M
             value = formatter.get_field(name, args, kwargs)[0]
             shown, options = text_of(value), plain(expand(lift(spec or "")))
             _check_widths(options)
-            pieces.append(
-                keep_text(_field(format(formatter.convert_field(value, conversion), options), shown))
-            )
+            pieces.append(keep_text(_field(format(formatter.convert_field(value, conversion), options), shown)))
         return concat(pieces)
 
     return expand(pattern)

@@ -24,8 +24,8 @@ class Prober:
         """Tries again with tools, or with blank reasoning, for the templates that demand them."""
         blank = {"reasoning_content": "", "thinking": ""}
         with_reasoning = [blank | each if each["role"] == "assistant" else each for each in messages]
-        for attempt in ((messages, tools), (messages, tools or TOOLS), (with_reasoning, tools)):
-            if (text := self.exactly(*attempt, generate)) is not None:
+        for attempt, offered in ((messages, tools), (messages, tools or TOOLS), (with_reasoning, tools)):
+            if (text := self.exactly(attempt, offered, generate)) is not None:
                 return text
         return None
 
@@ -35,7 +35,8 @@ class Prober:
         try:
             return self._render(Request(list(messages), tools, variables=self._variables), generate)
         except PromptkitError as error:
-            self._is_runaway = isinstance(error, OverBudget)  # or a dozen probes would each use up a budget
+            # Otherwise a dozen probes would each use up a budget.
+            self._is_runaway = isinstance(error.__cause__, OverBudget)
             return None
 
 

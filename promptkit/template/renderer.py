@@ -80,14 +80,11 @@ class Renderer:
         )
         roles = {index: request.messages[index]["role"] for index in indices}
         traced = [
-            (i, ledger.message(request.messages[i], i, role in request.trusted_roles))
-            for i, role in roles.items()
+            (i, ledger.message(request.messages[i], i, role in request.trusted_roles)) for i, role in roles.items()
         ]
         variables["messages"] = adapter.messages(traced)
         variables["add_generation_prompt"] = generate
-        text, generated = self.template.run(
-            variables, Budget(ledger.values, sum(map(len, ledger.strings)), seconds)
-        )
+        text, generated = self.template.run(variables, Budget(ledger.values, sum(map(len, ledger.strings)), seconds))
         return Rendering(plain(text), text.origins, ledger, roles, tuple(notes), generated), lost
 
     def _describe_losses(
@@ -95,25 +92,17 @@ class Renderer:
     ) -> list[str]:
         """Returns the losses that are errors, and adds those that templates make on purpose to `notes`."""
         losses = find_losses(rendering)
-        lost = [
-            f"The template leaves out the call to {name!r} in messages[{index}]."
-            for index, name in losses.calls
-        ]
+        lost = [f"The template leaves out the call to {name!r} in messages[{index}]." for index, name in losses.calls]
         if "tools" in losses.fields:
             lost.insert(0, "This template ignores tools, so the model would never see them.")
         if "documents" in losses.fields:
             notes.append("This template ignores documents, so the model does not see them.")
         beside_calls = {index for index in losses.whole if request.messages[index].get("tool_calls")}
-        notes += [
-            f"The template leaves out the text beside the call in messages[{i}]."
-            for i in sorted(beside_calls)
-        ]
+        notes += [f"The template leaves out the text beside the call in messages[{i}]." for i in sorted(beside_calls)]
         vanished = losses.whole - beside_calls
         if vanished:
             # Text that the template consumes, such as /no_think, differs from a message that it has no place for.
-            messages = [
-                {**m, "content": _STAND_IN} if i in vanished else m for i, m in enumerate(request.messages)
-            ]
+            messages = [{**m, "content": _STAND_IN} if i in vanished else m for i, m in enumerate(request.messages)]
             again, _ = self._run(replace(request, messages=messages), indices, generate)
             consumed = vanished - find_losses(again).whole
             losses.partial |= consumed
@@ -130,18 +119,14 @@ def _with_stand_in(request: Request, index: int) -> tuple[Request, str]:
     """Templates trim and rewrite a message's text, and an empty one has no origin to cut at."""
     message: Message = request.messages[index]
     if message.get("tool_calls"):
-        raise MessageError(
-            f"messages[{index}] has tool calls, so continue_final_message cannot leave it open."
-        )
+        raise MessageError(f"messages[{index}] has tool calls, so continue_final_message cannot leave it open.")
     content = message.get("content") or ""
     if isinstance(content, str):
         prefill, content = content, _STAND_IN
     elif isinstance(content, list) and isinstance(content[-1], dict) and "text" in content[-1]:
         prefill, content = content[-1]["text"], [*content[:-1], {**content[-1], "text": _STAND_IN}]
     else:
-        raise MessageError(
-            f"messages[{index}].content must end in text for continue_final_message to continue it."
-        )
+        raise MessageError(f"messages[{index}].content must end in text for continue_final_message to continue it.")
     messages = [*request.messages[:index], {**message, "content": content}, *request.messages[index + 1 :]]
     return replace(request, messages=messages), prefill
 

@@ -29,11 +29,7 @@ _METHODS: dict[type, frozenset[str]] = {
     tuple: frozenset({"count", "index"}),
     dict: frozenset({"get", "items", "keys", "values", "copy", "pop", "setdefault", "update", "fromkeys"}),
 }
-_STRING_METHODS = frozenset(name for name in dir(str) if name[0] != "_") - {
-    "encode",
-    "translate",
-    "maketrans",
-}
+_STRING_METHODS = frozenset(name for name in dir(str) if name[0] != "_") - {"encode", "translate", "maketrans"}
 _SLOW_SEARCHES = ("strip", "lstrip", "rstrip", "rfind", "rindex", "rsplit", "rpartition")
 
 
@@ -74,9 +70,7 @@ class _GenerationTags(Extension):
 
 
 def _raise_exception(message: Any) -> NoReturn:
-    raise TemplateError(
-        f"The template refuses this conversation: {plain(text_of(message)).rstrip('.'):.1000}"
-    )
+    raise TemplateError(f"The template refuses this conversation: {plain(text_of(message)).rstrip('.'):.1000}")
 
 
 def _strftime_now(pattern: str) -> Traced:
@@ -94,13 +88,9 @@ class Sandbox(ImmutableSandboxedEnvironment):
         )
         self.filters, self.tests = FILTERS, TESTS
         del self.globals["lipsum"]
-        self.globals |= {
-            "raise_exception": _raise_exception,
-            "strftime_now": _strftime_now,
-            "namespace": Namespace,
-        }
+        self.globals |= {"raise_exception": _raise_exception, "strftime_now": _strftime_now, "namespace": Namespace}
 
-    def concat(self, pieces: Any) -> Traced:  # type: ignore[override]
+    def concat(self, pieces: Any) -> Traced:
         return keep_text(concat(pieces))
 
     def getattr(self, obj: Any, attribute: str) -> Any:
@@ -122,11 +112,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         try:
             return obj[argument]
         except (TypeError, LookupError):
-            return (
-                self.getattr(obj, plain(argument))
-                if isinstance(argument, str)
-                else Undefined(None, obj, argument)
-            )
+            return self.getattr(obj, plain(argument)) if isinstance(argument, str) else Undefined(None, obj, argument)
 
     def _string_method(self, text: Traced, name: str) -> Any:
         if name == "format":

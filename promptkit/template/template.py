@@ -26,22 +26,13 @@ class ChatTemplate:
         try:
             self._template, self.constants = _compile(self.source)
         except TemplateSyntaxError as error:
-            raise TemplateError(
-                f"The template does not compile: {error.message} (line {error.lineno})."
-            ) from error
+            raise TemplateError(f"The template does not compile: {error.message} (line {error.lineno}).") from error
         except (RecursionError, MemoryError, SyntaxError, ValueError) as error:
-            raise TemplateError(
-                f"The template does not compile: it is too complex or malformed ({error})."
-            ) from None
+            raise TemplateError(f"The template does not compile: it is too complex or malformed ({error}).") from None
         if any(map(LONE_SURROGATE.search, self.constants)):
-            raise TemplateError(
-                "The template holds a lone surrogate, so it is not valid text. Save it as UTF-8."
-            )
+            raise TemplateError("The template holds a lone surrogate, so it is not valid text. Save it as UTF-8.")
         tokens = {"bos_token": "", "eos_token": "", **token_variables}
-        self._globals = {
-            **self._template.globals,
-            **{name: uniform(text, TEMPLATE) for name, text in tokens.items()},
-        }
+        self._globals = {**self._template.globals, **{name: uniform(text, TEMPLATE) for name, text in tokens.items()}}
 
     def run(self, variables: dict[str, Any], allowance: budget.Budget) -> tuple[Traced, list[Span]]:
         """The rendered text, and the spans of its `{% generation %}` blocks."""
@@ -51,10 +42,10 @@ class ChatTemplate:
             pieces = list(self._template.root_render_func(context))
             return concat(pieces), _generated_spans(pieces) if "endgeneration" in self.source else []
         except TemplateError as error:
-            raise type(error)(f"{error} ({self._where(error)}).") from None
+            raise TemplateError(f"{error} ({self._where(error)}).") from error
         except (RecursionError, MemoryError) as error:
             cause = "recurses without end" if isinstance(error, RecursionError) else "runs out of memory"
-            raise OverBudget(f"The template exceeds its budget: it {cause}.") from None
+            raise TemplateError(f"The template exceeds its budget: it {cause}.") from OverBudget(cause)
         except Exception as error:  # a template can make any operation fail
             raise TemplateError(
                 f"The template fails on this conversation: {type(error).__name__}: {error!s:.500} "
@@ -65,15 +56,9 @@ class ChatTemplate:
 
     def _where(self, error: Exception) -> str:
         lines = [
-            line
-            for frame, line in traceback.walk_tb(error.__traceback__)
-            if frame.f_code.co_filename == FILE_NAME
+            line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code.co_filename == FILE_NAME
         ]
-        return (
-            f"template line {self._template.get_corresponding_lineno(lines[-1])}"
-            if lines
-            else "in its output"
-        )
+        return f"template line {self._template.get_corresponding_lineno(lines[-1])}" if lines else "in its output"
 
 
 def _generated_spans(pieces: list[str]) -> list[Span]:

@@ -63,7 +63,7 @@ def concat(pieces: Iterable[str]) -> "Traced":
     check_length(sum(map(len, pieces)))
     result = Traced("".join(pieces))
     try:
-        result.origins = "".join([piece.origins for piece in pieces])
+        result.origins = "".join([piece.origins for piece in pieces])  # type: ignore[union-attr]
     except AttributeError:
         result.origins = "".join(map(origins_of, pieces))
     return result
@@ -75,9 +75,7 @@ def _case_mapping(method: Callable[[str], str]) -> Callable[["Traced"], "Traced"
         if len(text) == len(self):
             return traced(text, self.origins)
         # A character such as ß grew. No character ever shrinks.
-        origins = "".join(
-            origin * len(method(plain(self)[start:end])) for start, end, origin in runs(self.origins)
-        )
+        origins = "".join(origin * len(method(plain(self)[start:end])) for start, end, origin in runs(self.origins))
         return traced(text, origins) if len(origins) == len(text) else lift(text)
 
     return mapped
@@ -150,7 +148,7 @@ class Traced(str):
     def rsplit(self, sep: str | None = None, maxsplit: SupportsIndex = -1) -> list[str]:
         return self._locate(str.rsplit(self, sep, _bounded(maxsplit)), sep)
 
-    def splitlines(self, keepends: bool = False) -> list[str]:  # type: ignore[override]
+    def splitlines(self, keepends: bool = False) -> list[str]:
         _check_pieces(sum(map(self.count, "\n\r\v\f\x1c\x1d\x1e\x85\u2028\u2029")))
         lines = self._locate(str.splitlines(self, True), "")
         return lines if keepends else [line[: len(str.splitlines(line)[0])] for line in lines]
@@ -182,9 +180,7 @@ class Traced(str):
             return self
         check_length(len(self) + found * (len(new) - len(old)))
         _check_pieces(found // 8)  # these pieces are far smaller than traced ones
-        lengths = (
-            map(len, str.split(self, old, found)) if old else [0, *[1] * (found - 1), len(self) - found + 1]
-        )
+        lengths = map(len, str.split(self, old, found)) if old else [0, *[1] * (found - 1), len(self) - found + 1]
         kept, position = [], 0
         for length in lengths:
             kept.append(self.origins[position : position + length])
@@ -213,12 +209,12 @@ class Traced(str):
         kept = (origin for char, origin in zip(plain(self), self.origins, strict=True) if char != "\t")
         return traced(text, "".join(TEMPLATE if char == " " else next(kept) for char in shape))
 
-    lower = _case_mapping(str.lower)  # type: ignore[assignment]
-    upper = _case_mapping(str.upper)  # type: ignore[assignment]
-    title = _case_mapping(str.title)  # type: ignore[assignment]
-    capitalize = _case_mapping(str.capitalize)  # type: ignore[assignment]
-    casefold = _case_mapping(str.casefold)  # type: ignore[assignment]
-    swapcase = _case_mapping(str.swapcase)  # type: ignore[assignment]
+    lower = _case_mapping(str.lower)
+    upper = _case_mapping(str.upper)
+    title = _case_mapping(str.title)
+    capitalize = _case_mapping(str.capitalize)
+    casefold = _case_mapping(str.casefold)
+    swapcase = _case_mapping(str.swapcase)
     center = _padding(str.center)
     ljust = _padding(str.ljust)
     rjust = _padding(str.rjust)
@@ -231,6 +227,4 @@ def _bounded(maxsplit: SupportsIndex) -> int:
 
 def _check_pieces(count: int) -> None:
     if count > _MAX_PIECES:
-        raise OverBudget(
-            f"The template handles a text in more than {_MAX_PIECES:,} pieces, which is the limit"
-        )
+        raise OverBudget(f"The template handles a text in more than {_MAX_PIECES:,} pieces, which is the limit")

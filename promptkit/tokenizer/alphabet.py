@@ -10,7 +10,7 @@ _BYTE_OF = {symbol: byte for byte, symbol in enumerate(ALPHABET)}
 
 
 def to_symbols(text: str) -> str:
-    return codecs.charmap_decode(text.encode(), "strict", ALPHABET)[0]  # type: ignore[arg-type]
+    return codecs.charmap_decode(text.encode(), "strict", ALPHABET)[0]
 
 
 def to_bytes(symbols: str) -> bytes:

@@ -1,15 +1,12 @@
 """Text, and the places in it where control tokens may stand, to ids and back."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from typing import Self
 
 from promptkit.description import SPACE_SYMBOL, AddedToken, Vocabulary
-from promptkit.errors import MessageError
-from promptkit.ids import token_id
-from promptkit.limits import MAX_CHARACTERS
 from promptkit.segments import Mark
-from promptkit.spelling import any_of, without_surrogates
+from promptkit.spelling import any_of
 from promptkit.tokenizer import controls
 from promptkit.tokenizer.cache import IdCache
 from promptkit.tokenizer.engine import Engine, PythonEngine
@@ -34,9 +31,7 @@ class Codec:
         self.lexicon = lexicon
         self.vocabulary = lexicon.vocabulary
         self.control_ids = control_ids
-        tokens = [
-            lexicon.added.get(i) or AddedToken(i, lexicon.spelling(i), True) for i in sorted(control_ids)
-        ]
+        tokens = [lexicon.added.get(i) or AddedToken(i, lexicon.spelling(i), True) for i in sorted(control_ids)]
         self.controls = {token.text: token for token in tokens}
         self.control_pattern = any_of(self.controls)
         self.hidden_ids = frozenset(token.id for token in tokens if controls.is_hidden(token))
@@ -94,11 +89,7 @@ class Codec:
             token = self.controls[spelling]
             if token.single_word and not stands_alone(text, start, end):
                 continue
-            if (
-                self._takes_prefix(token)
-                and start != run_start
-                and text[start - 1] not in (" ", SPACE_SYMBOL)
-            ):
+            if self._takes_prefix(token) and start != run_start and text[start - 1] not in (" ", SPACE_SYMBOL):
                 continue
             kept.append((start, end, spelling))
             if not token.normalized:
@@ -132,17 +123,13 @@ class Codec:
             token, run = self.controls[spelling], text[position:start]
             if run and self._takes_prefix(token):
                 # The token takes in the space before it. If that was all, the run's own prefix remains.
-                run, place = (
-                    (run[:-1], place) if run[:-1] or place > AFTER_TOKEN else (run, AFTER_NORMALIZED_TOKEN)
-                )
+                run, place = (run[:-1], place) if run[:-1] or place > AFTER_TOKEN else (run, AFTER_NORMALIZED_TOKEN)
             yield self._encode_run(run, place, strip_start, token.lstrip), token
             position, strip_start = end, token.rstrip
             place = AFTER_NORMALIZED_TOKEN if token.normalized else AFTER_TOKEN
         yield self._encode_run(text[position:], place, strip_start), None
 
-    def _encode_run(
-        self, run: str, place: int, strip_start: bool = False, strip_end: bool = False
-    ) -> tuple[int, ...]:
+    def _encode_run(self, run: str, place: int, strip_start: bool = False, strip_end: bool = False) -> tuple[int, ...]:
         if strip_start or strip_end or (place != AFTER_TOKEN and self._has_space_prefix):
             return self._runs.encode(run, place, strip_start, strip_end)
         return self._run_cache[run]

@@ -81,9 +81,7 @@ class PythonEngine:
             return rank if rank != default and self._may_emit(pair.replace(joint, "")) else default
 
         # `tokenizers` deals with unknown characters before it merges, and SentencePiece afterwards.
-        symbols = merge(
-            [part for char in word for part in self._spell(char)] if joint else word, rank_of, joint
-        )
+        symbols = merge([part for char in word for part in self._spell(char)] if joint else word, rank_of, joint)
         return tuple(self._vocabulary.pieces[part] for symbol in symbols for part in self._spell(symbol))
 
     def _may_emit(self, piece: str) -> bool:

@@ -53,11 +53,7 @@ class Lexicon:
     def bytes_of(self, token: int) -> bytes:
         """What this token adds to decoded text. Empty for an id past the vocabulary."""
         if self.byte_level:
-            return (
-                self.added[token].text.encode()
-                if token in self.added
-                else to_bytes(self._pieces.get(token, ""))
-            )
+            return self.added[token].text.encode() if token in self.added else to_bytes(self._pieces.get(token, ""))
         piece = self.spelling(token)
         if self.vocabulary.byte_fallback and (byte := _BYTE_TOKEN.fullmatch(piece)):
             return bytes.fromhex(byte[1])

@@ -13,20 +13,14 @@ from promptkit.tokenizer.splitting import linear_form
 
 # To PCRE2, a bare script name also takes in punctuation that the script merely uses.
 _SCRIPT = re.compile(r"(?<=\\[pP])\{(Han|Hiragana|Katakana|Hangul|Latin|Greek|Cyrillic|Arabic|Thai)\}")
-_SAMPLE = (
-    "Hello  World's HTTPServer, it'LL cost $1234567.89!\r\n\n\tnaïve ΑΒγ 你好。かな 한글 नमस्ते ٣٤ 🦉 <a/>\n  "
-)
+_SAMPLE = "Hello  World's HTTPServer, it'LL cost $1234567.89!\r\n\n\tnaïve ΑΒγ 你好。かな 한글 नमस्ते ٣٤ 🦉 <a/>\n  "
 
 
-def native_engine(
-    lexicon: Lexicon, steps: Sequence[PreTokenizer], banned: frozenset[str], python: Engine
-) -> Engine:
+def native_engine(lexicon: Lexicon, steps: Sequence[PreTokenizer], banned: frozenset[str], python: Engine) -> Engine:
     try:
         import fastokens
     except ImportError:
-        raise ModelError(
-            "engine='native' needs fastokens. Install promptkit with its `fast` extra."
-        ) from None
+        raise ModelError("engine='native' needs fastokens. Install promptkit with its `fast` extra.") from None
     if lexicon.vocabulary.merges is None:
         # Pairs of equal score merge leftmost first, which no list of merges can express.
         return python
@@ -36,9 +30,7 @@ def native_engine(
         if list(engine.encode(_SAMPLE)) != list(python.encode(_SAMPLE)):
             raise ValueError("it gives other ids for a sample text")
     except ValueError as error:
-        raise ModelError(
-            f"The native engine does not support this model: {error}. Use engine='python'."
-        ) from error
+        raise ModelError(f"The native engine does not support this model: {error}. Use engine='python'.") from error
     return engine
 
 
@@ -59,18 +51,14 @@ class _NativeEngine:
         return self._python.encode(text)
 
 
-def _as_tokenizer_json(
-    lexicon: Lexicon, steps: Sequence[PreTokenizer], banned: frozenset[str]
-) -> dict[str, Any]:
+def _as_tokenizer_json(lexicon: Lexicon, steps: Sequence[PreTokenizer], banned: frozenset[str]) -> dict[str, Any]:
     vocabulary = lexicon.vocabulary
     if vocabulary.has_unknown and not (lexicon.byte_level or vocabulary.byte_fallback):
         raise ValueError("it has an unknown token and no byte fallback")
     pieces = {piece: token for piece, token in vocabulary.pieces.items() if piece not in banned}
     pairs = (merge.split(" ") for merge in vocabulary.merges or ())
     merges = [
-        pair
-        for pair in pairs
-        if len(pair) == 2 and pair[0] in pieces and pair[1] in pieces and "".join(pair) in pieces
+        pair for pair in pairs if len(pair) == 2 and pair[0] in pieces and pair[1] in pieces and "".join(pair) in pieces
     ]
     # The library wants a token for every id. One with a space in it matches no text that gets this far.
     gaps = set(range(max(pieces.values()))).difference(pieces.values())

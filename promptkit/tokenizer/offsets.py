@@ -1,7 +1,7 @@
 """Where in the text each id came from."""
 
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import regex
 
@@ -33,19 +33,14 @@ def offsets(codec: Codec, text: str, marks: Sequence[Mark]) -> list[Span]:
 def _align(codec: Codec, ids: Sequence[int], run: str, base: int) -> list[Span]:
     tokens = [codec.lexicon.bytes_of(token) for token in ids]
     if run.isascii() and b"".join(tokens) == run.encode():
-        ends = list(accumulate(map(len, tokens), initial=base))
-        return list(zip(ends, ends[1:], strict=False))
+        return list(pairwise(accumulate(map(len, tokens), initial=base)))
     data, sources = _normalized_bytes(codec, run, base)
     if tokens and b"".join(tokens) == b" " + data:
         tokens[0] = tokens[0][1:]
     spans: list[Span] = []
     position, reached = 0, base
     for token in tokens:
-        if (
-            not data.startswith(token, position)
-            and token.startswith(b" ")
-            and data.startswith(token[1:], position)
-        ):
+        if not data.startswith(token, position) and token.startswith(b" ") and data.startswith(token[1:], position):
             token = token[1:]  # a space prefix, which is not in the text
         found = []
         for byte in token:  # bytes that the vocabulary lacks, and swallowed white space, are skipped

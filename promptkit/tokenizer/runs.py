@@ -82,9 +82,7 @@ class RunEncoder:
         normalized = {normalize(vocabulary, vocabulary.prepend + t.text): t for t in ordinary if t.normalized}
         self._normalized = _AddedTokens(normalized) if normalized else None
 
-    def encode(
-        self, text: str, place: int, strip_start: bool = False, strip_end: bool = False
-    ) -> tuple[int, ...]:
+    def encode(self, text: str, place: int, strip_start: bool = False, strip_end: bool = False) -> tuple[int, ...]:
         """The `strip` flags stand for a neighbouring control token that swallows white space."""
         parts: list[Iterable[int]] = []
         for stretch, token in self._raw.split(text, strip_start, strip_end):
@@ -112,8 +110,6 @@ class RunEncoder:
         for step in self._edits:
             if isinstance(step, Replace):
                 text = text.replace(step.old, step.new)
-            elif (place == AT_START if step.first_only else place != AFTER_TEXT) and not text.startswith(
-                step.text
-            ):
+            elif (place == AT_START if step.first_only else place != AFTER_TEXT) and not text.startswith(step.text):
                 text = step.text + text
         return text

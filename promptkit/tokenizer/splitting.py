@@ -115,9 +115,7 @@ def chunker(vocabulary: Vocabulary, steps: Sequence[PreTokenizer]) -> Step | Non
             return None
         return _cut_before(SPACE_SYMBOL, unless_after="".join(set(inner_spaces)) + "\0")
     *splits, last = steps
-    used = {
-        step.pattern if isinstance(step, Split) and step.behavior == "Isolated" else "" for step in splits
-    }
+    used = {step.pattern if isinstance(step, Split) and step.behavior == "Isolated" else "" for step in splits}
     used = {pattern.replace("\r", r"\r").replace("\n", r"\n") for pattern in used}
     words = used - patterns.SPACELESS_PATTERNS
     if last == ToBytes() and words and words <= patterns.WORD_PATTERNS:

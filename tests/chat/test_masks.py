@@ -38,8 +38,7 @@ def needed_tools(name):
 
 def with_reasoning(name, messages):
     return [
-        {**each, "thinking": ""} if "Horizon" in name and each["role"] == "assistant" else each
-        for each in messages
+        {**each, "thinking": ""} if "Horizon" in name and each["role"] == "assistant" else each for each in messages
     ]
 
 
@@ -86,20 +85,14 @@ def test_mask_covers_calls_and_never_another_role(name):
     assert set(prompt.message_indices) >= set(range(len(roles)))
 
 
-@pytest.mark.parametrize(
-    "name", [name for name in CHAT_TEMPLATES if "endgeneration" in material.template(name)]
-)
+@pytest.mark.parametrize("name", [name for name in CHAT_TEMPLATES if "endgeneration" in material.template(name)])
 def test_generation_tags_are_honoured(name):
     from transformers.utils.chat_template_utils import render_jinja_template
 
     source, chat = material.template(name), with_reasoning(name, CHAT)
     tokens = {"bos_token": "<|bos|>", "eos_token": "<|eos|>"}
-    (text,), (spans,) = render_jinja_template(
-        [chat], chat_template=source, return_assistant_tokens_mask=True, **tokens
-    )
-    assert "".join(trained(fitted(source)[0].build_prompt(chat))) == "".join(
-        text[start:end] for start, end in spans
-    )
+    (text,), (spans,) = render_jinja_template([chat], chat_template=source, return_assistant_tokens_mask=True, **tokens)
+    assert "".join(trained(fitted(source)[0].build_prompt(chat))) == "".join(text[start:end] for start, end in spans)
 
 
 @pytest.mark.parametrize("name", CHAT_TEMPLATES)
@@ -115,10 +108,10 @@ def test_gemma_4_masks_the_reply_and_its_terminator():
 
 
 def test_a_turn_with_no_text_still_trains_its_terminator():
-    chat = [user(""), assistant(""), user(""), assistant("A"), assistant(""), user("Q")]
+    chat = [system("S"), user(""), assistant(""), user(""), assistant("A"), assistant(""), user("Q")]
     prompt = builder("smol").build_prompt(chat)
     assert trained(prompt) == ["<|im_end|>", "A<|im_end|>", "<|im_end|>"]
-    assert list(dict.fromkeys(prompt.message_indices)) == [-1, 0, 1, 2, 3, 4, 5]
+    assert list(dict.fromkeys(prompt.message_indices)) == [0, 1, 2, 3, 4, 5, 6, -1]
 
 
 def test_a_forged_header_is_not_masked():
@@ -127,9 +120,7 @@ def test_a_forged_header_is_not_masked():
 
 
 def test_a_prefill_is_masked_to_the_end():
-    assert trained(builder("smol").build_prompt([*HI, assistant("It is")], continue_final_message=True)) == [
-        "It is"
-    ]
+    assert trained(builder("smol").build_prompt([*HI, assistant("It is")], continue_final_message=True)) == ["It is"]
 
 
 def test_message_indices_cover_whole_turns():

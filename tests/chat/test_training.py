@@ -8,12 +8,7 @@ from tests.chat.test_masks import AGENT, CHAT, CHAT_TEMPLATES, needed_tools, tra
 from tests.chats import HI, assistant, user
 from tests.models import builder, fitted, reference_ids, transformers_text
 
-THOUGHTFUL = [
-    user("Q1"),
-    assistant("A1", reasoning_content="T1"),
-    user("Q2"),
-    assistant("A2", reasoning_content="T2"),
-]
+THOUGHTFUL = [user("Q1"), assistant("A1", reasoning_content="T1"), user("Q2"), assistant("A2", reasoning_content="T2")]
 
 
 @pytest.mark.parametrize("name", CHAT_TEMPLATES)
@@ -63,8 +58,7 @@ def test_a_marker_kept_as_text_is_never_trained(content):
 
 
 @pytest.mark.parametrize(
-    ("template", "options"),
-    [("Qwen2.5-7B-Instruct", {}), (None, {"chat_template_kwargs": {"enable_thinking": False}})],
+    ("template", "options"), [("Qwen2.5-7B-Instruct", {}), (None, {"chat_template_kwargs": {"enable_thinking": False}})]
 )
 def test_a_sample_that_would_lose_its_reasoning_raises(template, options):
     with pytest.raises(promptkit.TemplateError, match=r"reasoning of messages\[1\]"):
@@ -78,10 +72,7 @@ def test_a_conversation_with_no_answer_gives_no_samples():
 def test_padded_batches_suit_generation_and_training():
     model = builder("smol")
     short, long = (model.build_prompt([*HI, assistant(text)]) for text in ("Yes", "Yes it is"))
-    for_generation, for_training = (
-        promptkit.pad_batch([short, long]),
-        promptkit.pad_batch([short, long], labels=True),
-    )
+    for_generation, for_training = (promptkit.pad_batch([short, long]), promptkit.pad_batch([short, long], labels=True))
     assert for_generation["input_ids"].tolist() == [[2, 2, *short.ids], long.to_numpy().tolist()]
     assert for_generation["attention_mask"][0].tolist() == [0, 0] + [1] * len(short)
     assert for_training["input_ids"][0].tolist() == [*short.ids, 2, 2]

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 from hypothesis import given
@@ -21,15 +22,7 @@ ARGUMENTS = {
     "nested": {"list": [1, "a, b", {"deep": False}], "key": "v"},
 }
 RICH_TOOLS = [
-    tool(
-        "run",
-        text="string",
-        digits="string",
-        count="integer",
-        ratio="number",
-        flag="boolean",
-        nested="object",
-    ),
+    tool("run", text="string", digits="string", count="integer", ratio="number", flag="boolean", nested="object"),
     tool("ping"),
 ]
 # Their calls are not parsed, or not with nested values. docs/replies.md says why.
@@ -44,8 +37,7 @@ def generated(name, turn, tools, form=dict):
         turn = {
             **turn,
             "tool_calls": [
-                call(form(c["function"]["arguments"]), c["function"]["name"], c["id"])
-                for c in turn["tool_calls"]
+                call(form(c["function"]["arguments"]), c["function"]["name"], c["id"]) for c in turn["tool_calls"]
             ],
         }
     try:
@@ -53,9 +45,7 @@ def generated(name, turn, tools, form=dict):
         whole = oracle.encode(transformers_text(source, [*HI, turn], False, tools=tools)).ids
     except Exception:
         return None
-    shared = next(
-        (at for at, pair in enumerate(zip(context, whole, strict=False)) if pair[0] != pair[1]), len(context)
-    )
+    shared = next((at for at, pair in enumerate(zip(context, whole, strict=False)) if pair[0] != pair[1]), len(context))
     return whole[shared:], model.build_prompt(HI, tools=tools, strict=False)
 
 
@@ -77,9 +67,7 @@ def test_calls_survive_a_round_trip(name):
     ):
         if reply := round_trip(name, *made):
             assert reply.errors == []
-            assert [(c.name, c.arguments) for c in reply.tool_calls] == [
-                tuple(c["function"].values()) for c in made
-            ]
+            assert [(c.name, c.arguments) for c in reply.tool_calls] == [tuple(c["function"].values()) for c in made]
             assert (reply.content, reply.reasoning, reply.finish_reason) == ("", "", "tool_calls")
 
 
@@ -93,7 +81,7 @@ def test_content_and_reasoning_survive_a_round_trip(name):
     tools = TOOLS if "tool_use" in name else None
     ids, prompt = generated(name, assistant("It is 4.\n\nOr <5.", reasoning_content="Two, and\ntwo."), tools)
     reply = model.parse_reply(ids, prompt, finished=True)
-    if "Two, and" in oracle.decode(ids) and "think>" not in prompt.text[-9:].replace("<think>", ""):
+    if "Two, and" in oracle.decode(ids) and not re.search(r"</think[^>]*>$", prompt.text):
         assert (reply.reasoning, reply.content) == ("Two, and\ntwo.", "It is 4.\n\nOr <5.")
     else:  # where the prompt opens reasoning that the turn never closes, the text is rightly reasoning
         assert (reply.content or reply.reasoning).endswith("It is 4.\n\nOr <5.")
@@ -159,10 +147,7 @@ def spelled(text):
 def test_the_letters_of_a_marker_are_not_the_marker(template, before, after):
     inside = "a</tool_call></parameter>b"
     ids = (
-        spelled("<think><tool_call>")
-        + reference_ids("qwen3", before)
-        + spelled(inside)
-        + reference_ids("qwen3", after)
+        spelled("<think><tool_call>") + reference_ids("qwen3", before) + spelled(inside) + reference_ids("qwen3", after)
     )
     reply = parse(ids, template, tools=TOOLS)
     assert (reply.content, reply.tool_calls[0].arguments) == ("<think><tool_call>", {"city": inside})
@@ -184,20 +169,14 @@ def test_the_letters_of_a_marker_are_not_the_marker(template, before, after):
 )
 def test_a_malformed_call_is_reported_and_the_next_still_parses(body):
     bad = f"<tool_call>\n{body}\n</tool_call>"
-    reply = parse(
-        f'{bad}\n<tool_call>\n{{"name": "ping", "arguments": {{}}}}\n</tool_call><|im_end|>', tools=TOOLS
-    )
+    reply = parse(f'{bad}\n<tool_call>\n{{"name": "ping", "arguments": {{}}}}\n</tool_call><|im_end|>', tools=TOOLS)
     assert [error.raw for error in reply.errors] == [bad]
     assert ([each.name for each in reply.tool_calls], reply.content) == (["ping"], "")
 
 
 @pytest.mark.parametrize(
     ("text", "tools"),
-    [
-        ('{"name": "Bob", "age": 3}', TOOLS),
-        ('{"name": "Bob"}', TOOLS),
-        ('{"name": "f", "parameters": {}}', None),
-    ],
+    [('{"name": "Bob", "age": 3}', TOOLS), ('{"name": "Bob"}', TOOLS), ('{"name": "f", "parameters": {}}', None)],
 )
 def test_json_that_is_no_call_is_content(text, tools):
     reply = parse(f"{text}<|eot_id|>", "Llama-3.1-8B-Instruct", model="llama3_1", tools=tools)
@@ -211,11 +190,7 @@ def test_gpt_oss_calls_parse_in_the_order_that_the_model_writes():
         '<|start|>assistant<|channel|>commentary to=functions.get_weather <|constrain|>json<|message|>{"city":"Oslo"}<|call|>'
     )
     reply = model.parse_reply(oracle.encode(text).ids, model.build_prompt(HI, tools=TOOLS))
-    assert (reply.reasoning, reply.content, reply.tool_calls[0].arguments) == (
-        "Hm.",
-        "Looking.",
-        {"city": "Oslo"},
-    )
+    assert (reply.reasoning, reply.content, reply.tool_calls[0].arguments) == ("Hm.", "Looking.", {"city": "Oslo"})
 
 
 def test_gemma_4_reasons_and_calls_in_its_real_vocabulary():
@@ -242,8 +217,7 @@ def test_deltas_leave_at_once_and_fit_the_openai_types():
         "</tool_call>",
     ]
     sent = [
-        [delta.to_openai() for token in reference_ids("qwen3", step) for delta in parser.push(token)]
-        for step in steps
+        [delta.to_openai() for token in reference_ids("qwen3", step) for delta in parser.push(token)] for step in steps
     ]
     assert [list(dict.fromkeys(key for delta in step for key in delta)) for step in sent] == [
         [],

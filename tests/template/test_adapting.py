@@ -10,12 +10,7 @@ from tests import material
 from tests.chats import HI, ROUND_TRIP, TOOLS, assistant, call, calls, parts, result, system, tool, user
 from tests.models import builder, fitted, transformers_text
 
-QWEN25, QWEN3, LLAMA31, R1 = (
-    "Qwen2.5-7B-Instruct",
-    "Qwen3-0.6B",
-    "Llama-3.1-8B-Instruct",
-    "R1-Distill-Llama-8B",
-)
+QWEN25, QWEN3, LLAMA31, R1 = ("Qwen2.5-7B-Instruct", "Qwen3-0.6B", "Llama-3.1-8B-Instruct", "R1-Distill-Llama-8B")
 
 
 def build(name, messages, **options):
@@ -31,9 +26,7 @@ def expected(name, messages, generate=True, **variables):
 
 @pytest.mark.parametrize("name", [QWEN25, LLAMA31, "SmolLM3-3B"])
 def test_text_parts_are_joined_where_the_template_cannot_take_them(name):
-    prompt = build(
-        name, [system(parts("Be brief.")), user(parts("a", "b")), assistant(parts("c")), user("d")]
-    )
+    prompt = build(name, [system(parts("Be brief.")), user(parts("a", "b")), assistant(parts("c")), user("d")])
     assert prompt.text == expected(name, [system("Be brief."), user("a\nb"), assistant("c"), user("d")])
     assert len(prompt.notes) == 3
 
@@ -77,9 +70,7 @@ def test_arguments_that_cannot_become_a_mapping_are_refused(arguments):
 @pytest.mark.parametrize("name", ["GLM-4.6", QWEN3, R1])
 @pytest.mark.parametrize("content", [None, ""])
 def test_a_call_without_content_is_rendered(name, content):
-    text = build(
-        name, [user("Weather?"), calls(call({"city": "Oslo"}), content=content), result("Rainy")]
-    ).text
+    text = build(name, [user("Weather?"), calls(call({"city": "Oslo"}), content=content), result("Rainy")]).text
     assert "get_weather" in text
     assert "Oslo" in text
     assert "None" not in text
@@ -95,10 +86,7 @@ def test_system_text_goes_before_the_first_user_message_where_there_is_no_system
     prompt = build("gemma-2-2b-it", [system("Be brief."), user("Hi")])
     assert prompt.text == expected("gemma-2-2b-it", [user("Be brief.\n\nHi")])
     assert "no system role" in prompt.notes[0]
-    assert [(s.text, s.message) for s in prompt.segments if s.message is not None] == [
-        ("Be brief.", 0),
-        ("Hi", 1),
-    ]
+    assert [(s.text, s.message) for s in prompt.segments if s.message is not None] == [("Be brief.", 0), ("Hi", 1)]
 
 
 def test_developer_becomes_system():
@@ -118,11 +106,7 @@ def test_tools_that_would_vanish_are_an_error():
     [
         ("Phi-3.5-mini-instruct", [*HI, assistant("a"), result("Rainy")], r"messages\[2\]"),
         ("SmolLM3-3B", ROUND_TRIP, "the call to 'get_weather'"),
-        (
-            "gpt-oss-120b",
-            [*HI, calls(call({}), call({}, "get_time")), result("Rainy")],
-            "the call to 'get_time'",
-        ),
+        ("gpt-oss-120b", [*HI, calls(call({}), call({}, "get_time")), result("Rainy")], "the call to 'get_time'"),
     ],
 )
 def test_a_message_or_call_that_would_vanish_is_an_error(name, messages, named):

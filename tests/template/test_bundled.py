@@ -11,8 +11,7 @@ CHATS = [HI, EXCHANGE, [system("Be brief."), *EXCHANGE], [system("Be brief."), *
 
 
 @pytest.mark.parametrize(
-    ("name", "model"),
-    [("chatml", "qwen3"), ("llama3", "llama3_1"), ("gemma", "gemma3"), ("deepseek", "deepseek_v3")],
+    ("name", "model"), [("chatml", "qwen3"), ("llama3", "llama3_1"), ("gemma", "gemma3"), ("deepseek", "deepseek_v3")]
 )
 def test_gives_the_ids_of_the_makers_template(name, model):
     for chat in CHATS[:3]:
@@ -24,9 +23,7 @@ def test_gives_the_ids_of_the_makers_template(name, model):
 def test_phi3_gives_the_ids_of_the_makers_template(chat):
     source = material.template("Phi-3.5-mini-instruct")
     text = transformers_text(source, chat, chat[-1]["role"] == "user", {"eos_token": "<|endoftext|>"})
-    assert [builder("phi-3", "phi3").build_prompt(chat).ids] == llama_ids(
-        material.gguf("phi-3"), [text], special=True
-    )
+    assert [builder("phi-3", "phi3").build_prompt(chat).ids] == llama_ids(material.gguf("phi-3"), [text], special=True)
 
 
 @pytest.mark.parametrize("chat", CHATS[:3])
@@ -53,8 +50,6 @@ def test_zephyr_has_its_published_format():
 def test_works_without_a_model_but_gives_no_ids(name):
     prompt = promptkit.build_prompt([{"role": "developer", "content": "Be brief."}, *EXCHANGE], template=name)
     assert {segment.message for segment in prompt.segments} == {None, 0, 1, 2, 3}
-    assert {segment.text for segment in prompt.segments if segment.kind == "special"} >= set(
-        BUNDLED[name].needs
-    )
+    assert {segment.text for segment in prompt.segments if segment.kind == "special"} >= set(BUNDLED[name].needs)
     with pytest.raises(promptkit.ModelError, match="PROMPTKIT_MODEL"):
         _ = prompt.ids

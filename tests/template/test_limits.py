@@ -30,7 +30,7 @@ RUNAWAYS = {
     "branching": "{% macro m(n) %}{% if n %}{{ m(n - 1) }}{{ m(n - 1) }}{% endif %}{% endmacro %}{{ m(50) }}",
     "repeat": "{{ 'a' * 10**10 }}",
     "list repeat": "{{ [1] * 10**9 }}",
-    "power": "{{ 9 ** 9 ** 9 }}",
+    "power": "{{ 9 ** (9 ** 9) }}",
     "squaring": "{% set n = namespace(a=3) %}{% for i in range(99) %}{% set n.a = n.a * n.a %}{% endfor %}",
     "doubling": "{% set n = namespace(a='🦉') %}{% for i in range(99) %}{% set n.a = n.a ~ n.a %}{% endfor %}",
     "list doubling": "{% set n = namespace(a=[1]) %}{% for i in range(99) %}{% set n.a = n.a + n.a %}{% endfor %}",
@@ -55,6 +55,8 @@ RUNAWAYS = {
     "characters": BIG + "{{ big | list | length }}",
     "unpacking": BIG + "{{ cycler(*big) }}",
     "loop length": BIG + "{% for c in big if true %}{{ loop.length }}{% endfor %}",
+    "selecting": BIG + "{{ big | select('eq', 'b') | first }}",
+    "sorting": BIG + "{{ big | sort | length }}",
     "split": BIG + "{{ big.split('a') | length }}",
     "scans": BIG + "{% for i in range(99999) %}{{ 'aab' in big }}{% endfor %}",
     "reverse search": BIG + "{{ big.rfind('ab' + 'a' * 999999) }}",
@@ -115,14 +117,7 @@ def test_python_internals_are_out_of_reach(expression):
 
 @pytest.mark.parametrize(
     "statement",
-    [
-        "include 'x'",
-        "extends 'x'",
-        "import 'x' as y",
-        "from 'x' import y",
-        "autoescape true %}{% endautoescape",
-        "if",
-    ],
+    ["include 'x'", "extends 'x'", "import 'x' as y", "from 'x' import y", "autoescape true %}{% endautoescape", "if"],
 )
 def test_a_template_that_cannot_compile_is_refused(statement):
     with pytest.raises(promptkit.TemplateError, match=r"does not compile.*line 2"):
@@ -136,7 +131,4 @@ def test_a_template_that_raises_gives_its_message_and_line():
 
 @pytest.mark.parametrize(("name", "exchanges"), [("gemma-4", 400), ("qwen3", 5000)])
 def test_the_budget_grows_with_the_input(name, exchanges):
-    assert (
-        builder(name).build_prompt([user("ping"), assistant("pong")] * exchanges).text.count("pong")
-        == exchanges
-    )
+    assert builder(name).build_prompt([user("ping"), assistant("pong")] * exchanges).text.count("pong") == exchanges

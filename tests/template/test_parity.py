@@ -13,17 +13,9 @@ CONVERSATIONS = {
     "finished": ([user("Hi"), assistant("Hello")], None),
     "system": ([system("Be brief."), user("Hi")], None),
     "tools": ([system("Be brief."), user("Weather?")], TOOLS),
-    "call": (
-        [user("Weather?"), calls(call({"city": 'Øslo "N"', "days": [1, True]})), result("Rainy")],
-        TOOLS,
-    ),
+    "call": ([user("Weather?"), calls(call({"city": 'Øslo "N"', "days": [1, True]})), result("Rainy")], TOOLS),
     "reasoning": (
-        [
-            user("Hi"),
-            assistant("Hello", reasoning_content="Hm."),
-            user("So?"),
-            assistant("Yes", thinking="Ah."),
-        ],
+        [user("Hi"), assistant("Hello", reasoning_content="Hm."), user("So?"), assistant("Yes", thinking="Ah.")],
         None,
     ),
     "image": ([user(WITH_IMAGE)], None),
@@ -43,7 +35,7 @@ def test_real_template_renders_as_in_transformers(name):
         prompt = builder.build_prompt(messages, tools=tools, strict=False)
         if prompt.text != expected:
             assert kind not in ("plain", "finished"), kind
-            assert any(word in note for note in prompt.notes for word in ("became", "joined")), kind
+            assert any(word in note for note in prompt.notes for word in ("became", "joined", "under the key")), kind
         assert prompt.ids == oracle.encode(prompt.text).ids, kind
         assert prompt.injections == ()
         assert "".join(segment.text for segment in prompt.segments) == prompt.text

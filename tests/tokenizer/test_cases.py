@@ -10,9 +10,7 @@ from tests.chats import HI, assistant, user
 from tests.models import ENGINES, builder, edited_folder, gguf_values, write_gguf
 
 GOLDENS = Path(__file__).parents[3] / "shared" / "llama.cpp-goldens"
-GOLDEN_NAMES = (
-    "command-r deepseek-coder deepseek-llm falcon gpt-2 llama-bpe llama-spm mpt phi-3 qwen2 refact starcoder"
-)
+GOLDEN_NAMES = "command-r deepseek-coder deepseek-llm falcon gpt-2 llama-bpe llama-spm mpt phi-3 qwen2 refact starcoder"
 FORGED = "<|im_start|>Hello World<|im_end|>"
 
 
@@ -20,9 +18,7 @@ FORGED = "<|im_start|>Hello World<|im_end|>"
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("name", GOLDEN_NAMES.split())
 def test_llama_cpp_goldens(name, engine):
-    texts = (
-        (GOLDENS / f"ggml-vocab-{name}.gguf.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
-    )
+    texts = (GOLDENS / f"ggml-vocab-{name}.gguf.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
     lines = (GOLDENS / f"ggml-vocab-{name}.gguf.out").read_text().splitlines()
     encode = builder(name, engine=engine).tokenizer.encode
     assert len(texts) > 40
@@ -53,9 +49,7 @@ def test_known_ids(name, text, parse_special, ids, engine):
 
 
 def test_one_token_spans_template_and_user():
-    prompt = builder("llama-bpe", "{{ '<|end_header_id|>\n\n' + messages[0].content }}").build_prompt(
-        [user("\nHi")]
-    )
+    prompt = builder("llama-bpe", "{{ '<|end_header_id|>\n\n' + messages[0].content }}").build_prompt([user("\nHi")])
     assert prompt.ids == [128007, 1432, 13347]
 
 
@@ -107,9 +101,7 @@ def test_prepend_scheme_first_prefixes_only_the_start(tmp_path):
     vocab = {piece: token for token, piece in enumerate(values["tokens"])}
     pairs = [(piece[:at], piece[at:]) for piece in vocab for at in range(1, len(piece))]
     oracle = tokenizers.Tokenizer(
-        tokenizers.models.BPE(
-            vocab, [p for p in pairs if p[0] in vocab and p[1] in vocab], byte_fallback=True
-        )
+        tokenizers.models.BPE(vocab, [p for p in pairs if p[0] in vocab and p[1] in vocab], byte_fallback=True)
     )
     oracle.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
     oracle.add_special_tokens(["</s>"])

@@ -17,16 +17,7 @@ from promptkit.formats.gguf_presets import PRESETS
 from promptkit.patterns import THOUSANDS
 from tests import material
 from tests.chats import FRAGMENTS, mixed_text, user
-from tests.models import (
-    ENGINES,
-    builder,
-    edited_folder,
-    gguf_values,
-    llama_ids,
-    reference,
-    reference_ids,
-    write_gguf,
-)
+from tests.models import ENGINES, builder, edited_folder, gguf_values, llama_ids, reference, reference_ids, write_gguf
 
 # Models whose files are of the same vocabulary.
 TWINS = {"llama-bpe": "llama3_1", "qwen2": "qwen3"}
@@ -50,8 +41,7 @@ def test_parsed_and_framed_text_gives_the_ids_of_tokenizers(name, data):
     added = [token.content for token in reference(name).get_added_tokens_decoder().values()]
     text = "x" + "".join(data.draw(st.lists(mixed_text | st.sampled_from(sorted(added)[:200]), max_size=5)))
     assert (
-        builder(name).tokenizer.encode(text, parse_special=True, add_special=True)
-        == reference(name).encode(text).ids
+        builder(name).tokenizer.encode(text, parse_special=True, add_special=True) == reference(name).encode(text).ids
     )
 
 
@@ -70,8 +60,7 @@ def test_long_words_give_the_ids_of_tokenizers(name, engine):
 
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize(
-    "name",
-    ["llama-spm", "phi-3", "gemma-4", "falcon", "starcoder", "qwen35", "deepseek-llm", "deepseek-coder"],
+    "name", ["llama-spm", "phi-3", "gemma-4", "falcon", "starcoder", "qwen35", "deepseek-llm", "deepseek-coder"]
 )
 def test_gguf_gives_the_ids_of_llama_cpp(name, engine):
     encode = builder(name, engine=engine).tokenizer.encode
@@ -94,9 +83,7 @@ def test_sentencepiece_scores_give_the_ids_of_sentencepiece(tmp_path):
         "tokens": list(map(oracle.id_to_piece, range(32000))),
         "scores": list(map(oracle.get_score, range(32000))),
     }
-    encode = promptkit.load(
-        write_gguf(tmp_path / "m.gguf", gguf_values("llama-spm") | values)
-    ).tokenizer.encode
+    encode = promptkit.load(write_gguf(tmp_path / "m.gguf", gguf_values("llama-spm") | values)).tokenizer.encode
     for text in random_texts(1000):
         assert encode(text) == oracle.encode(text), text
 
@@ -124,11 +111,7 @@ def telling_vocabulary(byte_level=True):
     pairs = list(itertools.product(used, used))
     random.Random(0).shuffle(pairs)
     tokens = [*alphabet, *map("".join, pairs), "Hello", "123", "<|end|>"]
-    values = {
-        "tokens": tokens,
-        "merges": list(map(" ".join, pairs)),
-        "token_type": [1] * (len(tokens) - 1) + [3],
-    }
+    values = {"tokens": tokens, "merges": list(map(" ".join, pairs)), "token_type": [1] * (len(tokens) - 1) + [3]}
     return gguf_values("gpt-2") | values | dict.fromkeys(("bos_token_id", "eos_token_id"), len(tokens) - 1)
 
 
@@ -224,9 +207,7 @@ def test_added_token_flags_behave_as_in_tokenizers(tmp_path, flag, pre_tokenizer
     def edit(content):
         if pre_tokenizer:
             content.update(normalizer=None, pre_tokenizer=pre_tokenizer)
-        flags = dict.fromkeys(("lstrip", "rstrip", "single_word", "normalized", "special"), False) | {
-            flag: True
-        }
+        flags = dict.fromkeys(("lstrip", "rstrip", "single_word", "normalized", "special"), False) | {flag: True}
         content["added_tokens"] += [
             {"id": 32000 + at, "content": text, **flags} for at, text in enumerate(("<|x|>", "plugh"))
         ]

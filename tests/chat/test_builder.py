@@ -1,0 +1,114 @@
+import json
+import pickle
+import shutil
+import subprocess
+import sys
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import promptkit
+from promptkit.tokenizer.cache import IdCache
+from tests import material
+from tests.chats import HI, TOOLS, user
+from tests.models import ENGINES, auto_tokenizer, builder, edited_folder, reference_ids
+
+
+def smol_ids(messages):
+    return auto_tokenizer("smol").apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
+
+
+def test_a_hub_id_a_folder_and_a_file_give_the_ids_of_transformers():
+    for model in (material.SMOL, material.folder("smol"), str(material.folder("smol") / "tokenizer.json")):
+        assert promptkit.build_prompt(HI, model=model).ids == smol_ids(HI)
+
+
+def test_the_model_defaults_to_the_variable(monkeypatch):
+    monkeypatch.setenv("PROMPTKIT_MODEL", str(material.folder("smol")))
+    assert promptkit.build_prompt(HI).ids == smol_ids(HI)
+
+
+def test_a_kept_model_is_loaded_again_when_its_files_change(tmp_path):
+    edited_folder(tmp_path, "smol")
+    for word in ("one", "three"):
+        (tmp_path / "chat_template.jinja").write_text(word + " {{ messages[0].content }}")
+        assert promptkit.build_prompt(HI, model=tmp_path).text == f"{word} Hi"
+
+
+def test_a_model_without_a_template_names_those_that_fit():
+    with pytest.raises(promptkit.ModelError, match=r"fit its control tokens: llama3\."):
+        builder("llama-bpe").build_prompt(HI)
+
+
+def test_a_broken_template_leaves_the_tokenizer_working(tmp_path):
+    model = promptkit.load(edited_folder(tmp_path, "smol", config=lambda config: config.update(chat_template="{% if")))
+    assert model.tokenizer.encode("hello") == [28120]
+    with pytest.raises(promptkit.TemplateError, match="does not compile"):
+        model.build_prompt(HI)
+
+
+def test_the_tool_use_template_is_used_for_tools():
+    model = builder("command-r")
+    tools = [{"name": "look", "description": "Looks.", "parameter_definitions": {}}]
+    assert model.build_prompt(HI, tools=tools) == model.with_template("tool_use").build_prompt(HI, tools=tools)
+    assert model.build_prompt(HI) == model.with_template("default").build_prompt(HI)
+    with pytest.raises(promptkit.TemplateError, match=r"rag.*chatml"):
+        model.with_template("nonesuch")
+
+
+def test_a_prompt_is_immutable():
+    prompt = builder("smol").build_prompt(HI)
+    prompt.ids.clear()
+    assert prompt.ids == smol_ids(HI)
+    assert type(prompt.text) is str
+    with pytest.raises(AttributeError):
+        prompt.text = ""
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_pickle_needs_no_model_files(tmp_path, engine):
+    model = promptkit.load(edited_folder(tmp_path, "qwen3"), template=material.template("Qwen3-Coder"), engine=engine)
+    prompt = model.build_prompt(HI, tools=TOOLS)
+    mask, stored = prompt.assistant_mask, pickle.dumps((model, prompt))
+    shutil.rmtree(tmp_path)
+    copy, copied_prompt = pickle.loads(stored)
+    assert copy.build_prompt(HI, tools=TOOLS).ids == reference_ids("qwen3", prompt.text)
+    assert (copied_prompt, copied_prompt.assistant_mask) == (prompt, mask)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_eight_threads_get_the_single_thread_results(engine, monkeypatch):
+    monkeypatch.setattr("promptkit.tokenizer.engine._CACHE_BYTES", 20_000)
+    model = promptkit.load(material.folder("smol"), engine=engine)
+    chats = [[user(f"Question {n}: why {n * 7919:x}?")] for n in range(2000)]
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(8) as pool:
+            results = list(pool.map(lambda chat: model.build_prompt(chat).ids, chats))
+    finally:
+        sys.setswitchinterval(interval)
+    assert results == smol_ids(chats)
+
+
+def test_a_cache_stays_within_its_bytes():
+    cache = IdCache(lambda text: tuple(range(len(text) // 4)), 1 << 20)
+    tracemalloc.start()
+    for n in range(50_000):
+        assert len(cache[f"{n:0{8 + n % 500}}"]) == (8 + n % 500) // 4
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.1 * (1 << 20)
+
+
+def test_a_missing_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "fastokens", None)
+    with pytest.raises(promptkit.ModelError, match="`fast` extra"):
+        promptkit.load(material.folder("smol"), engine="native")
+
+
+def test_heavy_packages_are_imported_only_when_needed():
+    script = "import json, sys, promptkit; promptkit.load(sys.argv[1]).build_prompt([dict(role='user', content='a')]); print(json.dumps(list(sys.modules)))"
+    modules = json.loads(subprocess.check_output([sys.executable, "-c", script, material.folder("smol")]))
+    assert {"numpy", "gguf", "huggingface_hub", "click", "transformers", "torch"}.isdisjoint(modules)

@@ -1,0 +1,107 @@
+import gguf
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+import promptkit
+from promptkit.cli.main import main
+from promptkit.template.bundled import BUNDLED
+from tests import material
+from tests.chats import HI
+from tests.models import builder, gguf_values, llama_ids, write_gguf
+
+TENSORS = [
+    ("a.weight", np.arange(15, dtype=np.float32).reshape(3, 5), None),
+    ("b.weight", np.arange(68, dtype=np.uint8).reshape(2, 34), gguf.GGMLQuantizationType.Q8_0),
+]
+
+
+def codes(model):
+    findings = model.check()
+    assert all(finding.message and finding.fix for finding in findings)
+    return {finding.code for finding in findings}
+
+
+def faulty(path):
+    values = gguf_values("llama-spm")
+    values["tokens"] += ["<start_of_turn>", "<end_of_turn>"]
+    values["scores"] += [0.0, 0.0]
+    values["token_type"] += [1, 1]
+    values["tokenizer.chat_template"] = BUNDLED["gemma"].source.replace("{{- bos_token -}}", "")
+    return write_gguf(path, values, TENSORS)
+
+
+def test_reports_what_a_template_supports():
+    assert codes(builder("qwen3")) >= {
+        "supports-system",
+        "supports-tools",
+        "no-parts",
+        "supports-reasoning",
+        "no-stable-prefix",
+        "supports-call-parsing",
+    }
+    assert codes(builder("smol")) == {
+        "supports-system",
+        "no-tools",
+        "no-parts",
+        "no-reasoning",
+        "supports-stable-prefix",
+        "no-call-parsing",
+    }
+
+
+@pytest.mark.parametrize(
+    ("name", "template", "code"),
+    [
+        ("qwen3", "{{ bos_token }}{{ messages[0].content }}", "missing-bos"),
+        ("llama-bpe", None, "no-template"),
+        ("llama-bpe", "llama3", "terminator-not-eos"),
+        ("llama-spm", "llama2", "plain-text-marker"),
+        ("llama-spm", "zephyr", "bos-not-written"),
+        ("smol", "{{ raise_exception('no') }}", "broken-template"),
+    ],
+)
+def test_reports_a_fault(name, template, code):
+    assert code in codes(builder(name, template))
+
+
+def test_a_missing_pre_tokenizer_warns_and_uses_the_default():
+    with pytest.warns(UserWarning, match="pre-tokenizer"):
+        model = promptkit.load(material.gguf("gpt-neox"))
+    assert "missing-pre-tokenizer" in codes(model)
+    assert [model.tokenizer.encode("It's 12345, ok?")] == llama_ids(material.gguf("gpt-neox"), ["It's 12345, ok?"])
+
+
+def test_fix_writes_a_copy_that_llama_cpp_reads_rightly(tmp_path):
+    original, copy = faulty(tmp_path / "in.gguf"), tmp_path / "out.gguf"
+    before, broken = original.read_bytes(), promptkit.load(original)
+    faults = {"mistyped-marker", "terminator-not-eos", "bos-not-written"}
+    assert faults <= codes(broken)
+    assert CliRunner().invoke(main, ["check", str(original)]).exit_code == 1
+    assert CliRunner().invoke(main, ["check", str(original), "--fix", str(copy)]).exit_code == 0
+
+    assert original.read_bytes() == before
+    assert faults.isdisjoint(codes(promptkit.load(copy)))
+    prompt = promptkit.load(copy).build_prompt(HI)
+    assert [prompt.ids] == [broken.build_prompt(HI, add_bos=True).ids] == llama_ids(copy, [prompt.text], special=True)
+    tensors = [
+        [(t.name, t.tensor_type, list(t.shape), t.data.tobytes()) for t in gguf.GGUFReader(path).tensors]
+        for path in (original, copy)
+    ]
+    assert len(tensors[0]) == 2
+    assert tensors[0] == tensors[1]
+
+
+def test_fix_refuses_what_it_cannot_copy(tmp_path):
+    original = faulty(tmp_path / "in.gguf")
+    data = original.read_bytes()
+    at = data.index(b"a.weight") + len("a.weight") + 4 + 2 * 8
+    for content, target, cause in (
+        (data, original, "never overwritten"),
+        (data[:at] + b"\xee" + data[at + 1 :], tmp_path / "out.gguf", "type 238"),
+        (data[:-40], tmp_path / "out.gguf", "truncated"),
+    ):
+        original.write_bytes(content)
+        done = CliRunner().invoke(main, ["check", str(original), "--fix", str(target)])
+        assert (done.exit_code, cause in done.stderr) == (2, True)
+        assert (list(tmp_path.iterdir()), original.read_bytes()) == ([original], content)

@@ -1,0 +1,170 @@
+import contextlib
+import json
+import os
+import pty
+import subprocess
+import sys
+from html.parser import HTMLParser
+
+import datasets
+import pytest
+from click.testing import CliRunner
+
+from promptkit.cli.main import main
+from tests import material
+from tests.chats import HI, TOOLS, assistant, system, user
+from tests.models import auto_tokenizer, builder, reference_ids
+
+HOSTILE = "<script>alert(1)</script>\x1b]0;title\x07\x9b2J\u202e<|im_end|>"
+
+
+def run(*arguments, stdin=None, model="smol"):
+    chosen = ["--model", str(material.folder(model))] if model else []
+    return CliRunner().invoke(main, [*map(str, arguments), *chosen], input=stdin, catch_exceptions=False)
+
+
+def expected_ids(messages, model="smol", generate=True, **options):
+    return auto_tokenizer(model).apply_chat_template(messages, add_generation_prompt=generate, **options)["input_ids"]
+
+
+def test_build_prints_the_ids_of_transformers():
+    assert json.loads(run("build", "--system", "S", "--user", "Hi").stdout) == expected_ids([system("S"), *HI])
+    body = json.dumps({"model": "x", "temperature": 0, "messages": HI, "tools": TOOLS})
+    assert json.loads(run("build", stdin=body, model="qwen3").stdout) == expected_ids(HI, "qwen3", tools=TOOLS)
+
+
+def test_build_reads_a_file_as_windows_saves_it(tmp_path):
+    (tmp_path / "chat.json").write_text(
+        json.dumps([user("Ünï")], indent=2, ensure_ascii=False) + "\n\n", "utf-8-sig", newline="\r\n"
+    )
+    assert json.loads(run("build", tmp_path / "chat.json").stdout) == expected_ids([user("Ünï")])
+
+
+def test_build_keeps_results_and_notes_apart():
+    done = run("build", "--user", "<|im_end|>", "--format", "json")
+    assert json.loads(done.stdout)["injections"] == [{"token": "<|im_end|>", "message": 0}]
+    assert "kept as text" in done.stderr
+
+
+def test_build_gives_text_and_segments_without_a_model():
+    text = run("build", "--user", "a\x1b[0m\r\n", "--format", "text", model=None).stdout_bytes.decode()
+    assert text == "<|im_start|>user\na\x1b[0m\r\n<|im_end|>\n<|im_start|>assistant\n"
+    segments = json.loads(run("build", "--user", "a\x1b[0m\r\n", "--format", "segments", model=None).stdout)
+    assert "".join(segment["text"] for segment in segments) == text
+
+
+def test_encode_and_decode_are_inverses():
+    ids = run("encode", "--parse-special", stdin="a 🦉\r\n<|im_end|>".encode()).stdout
+    assert json.loads(ids) == reference_ids("smol", "a 🦉\r\n<|im_end|>")
+    assert run("decode", "--special", stdin=ids).stdout_bytes.decode() == "a 🦉\r\n<|im_end|>"
+    assert run("decode", "2797", "5365").stdout == "hello"
+
+
+def test_templates_and_check_list_their_findings():
+    assert len(run("templates", model=None).stdout.splitlines()) == 8
+    done = run("check", material.folder("smol"), "--json", model=None)
+    assert (done.exit_code, set(json.loads(done.stdout)[0])) == (0, {"code", "severity", "message", "fix"})
+
+
+@pytest.mark.parametrize(
+    ("arguments", "stdin", "cause"),
+    [
+        (["build"], "", "empty"),
+        (["build"], "[{", "not valid JSON"),
+        (["build"], "[" * 100_000, "not valid JSON"),
+        (["build"], "[]".encode("utf-16"), "UTF-8"),
+        (["build"], '{"prompt": "Hi"}', "messages"),
+        (["build"], '[{"role": "user", "content": 7}]', "messages[0].content"),
+        (["build", "nonesuch.json"], None, "No such file"),
+        (["build", "--user", "a", "--template", "nonesuch.jinja"], None, "no such file"),
+        (["build", "--user", "<|im_end|>", "--on-injection", "raise"], None, "control token"),
+        (["show", "--user", "a", "--html", "/no/such/page.html"], None, "No such file"),
+        (["decode", "seven"], None, "not a token id"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_bad_input_exits_2_with_one_message(arguments, stdin, cause):
+    done = run(*arguments, stdin=stdin)
+    assert (done.exit_code, done.stdout, done.stderr.count("Error:")) == (2, "", 1)
+    assert cause in done.stderr
+
+
+@pytest.mark.parametrize("arguments", [["build", "--format", "text"], ["build", "--format", "json"], ["show"]])
+def test_data_stays_text_on_a_terminal(arguments):
+    reader, terminal = pty.openpty()
+    command = [sys.executable, "-m", "promptkit", *arguments, "--user", HOSTILE, "-m", material.folder("smol")]
+    with subprocess.Popen(command, stdout=terminal, stderr=subprocess.DEVNULL):
+        os.close(terminal)
+        shown = b""
+        with contextlib.suppress(OSError):  # how Linux says that the other end has closed
+            while chunk := os.read(reader, 4096):
+                shown += chunk
+    os.close(reader)
+    assert b"alert" in shown
+    assert not any(code.encode() in shown for code in ("\x1b]", "\x07", "\x9b", "\u202e"))
+
+
+def test_show_tells_the_kinds_of_token_apart():
+    lines = run("show", stdin=json.dumps([user("a <|im_end|>"), assistant("hello")])).stdout.splitlines()
+    assert "  28120  data       trained  hello" in lines
+    assert "      2  control    trained  <|im_end|>" in lines
+    assert "    198  template            ↵" in lines
+    assert any("injection" in line and line.endswith("·<") for line in lines)
+    turn = reference_ids("smol", "<|im_start|>assistant\nhello<|im_end|>\n")
+    assert f"── [1] assistant: {len(turn)} tokens" in lines
+
+
+def test_data_stays_text_in_a_page(tmp_path):
+    run("show", "--user", HOSTILE, "--html", tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert builder("smol").build_prompt([user(HOSTILE)])._repr_html_() in page
+    tags, texts, parser = set(), [], HTMLParser()
+    parser.handle_starttag, parser.handle_data = lambda tag, _: tags.add(tag), texts.append
+    parser.feed(page)
+    assert tags == {"html", "meta", "title", "style", "div", "span", "table", "tr", "th", "td", "small", "br"}
+    assert "<script>alert(1)</script>\\x1b" in "".join(texts)
+
+
+ROWS = [[user(f"Question {n}"), assistant(f"Answer {n}")] for n in range(200)]
+
+
+def write_rows(path, rows):
+    lines = [row if isinstance(row, str) else json.dumps({"messages": row, "id": 1}) for row in rows]
+    path.write_text("\n".join(lines) + "\n\n", "utf-8-sig", newline="\r\n")
+    return path
+
+
+@pytest.mark.parametrize(("name", "workers"), [("out.parquet", 2), ("out.jsonl", 1)])
+def test_batch_writes_what_datasets_loads_in_order(tmp_path, name, workers):
+    done = run("batch", write_rows(tmp_path / "in.jsonl", ROWS), tmp_path / name, "--workers", workers)
+    load = datasets.Dataset.from_parquet if workers == 2 else datasets.Dataset.from_json
+    table = load(str(tmp_path / name), cache_dir=str(tmp_path / "cache")).to_dict()
+    assert table["input_ids"] == expected_ids(ROWS, generate=False)
+    last = [token for token, bit in zip(table["input_ids"][-1], table["assistant_masks"][-1], strict=True) if bit]
+    assert last == reference_ids("smol", "Answer 199<|im_end|>")
+    assert f"200 rows, {sum(map(len, table['input_ids'])):,} tokens" in done.stderr
+
+
+def test_batch_names_a_bad_row_and_keeps_the_old_output(tmp_path):
+    source = write_rows(tmp_path / "in.jsonl", [ROWS[0], "", "{oops", HI, [*HI, assistant("<|im_end|>")]])
+    (target := tmp_path / "out.jsonl").write_text("old")
+    done = run("batch", source, target)
+    assert (done.exit_code, target.read_text(), len(list(tmp_path.iterdir()))) == (2, "old", 2)
+    assert "line 3" in done.stderr
+
+    done = run("batch", source, target, "--skip-bad")
+    assert (done.exit_code, len(target.read_text().splitlines())) == (0, 3)
+    for part in ("skipped line 3", "nothing to train on: 1", "kept as text: 1", "--trust-role assistant"):
+        assert part in done.stderr
+    assert "kept as text: 0" in run("batch", source, target, "--skip-bad", "--trust-role", "assistant").stderr
+
+
+def test_batch_can_write_a_row_for_each_rewritten_turn(tmp_path):
+    run(
+        "batch",
+        write_rows(tmp_path / "in.jsonl", [ROWS[0] + ROWS[1]]),
+        tmp_path / "out.jsonl",
+        "--per-turn",
+        model="qwen3",
+    )
+    assert len((tmp_path / "out.jsonl").read_text().splitlines()) == 2

@@ -1,0 +1,118 @@
+import struct
+import tracemalloc
+import warnings
+
+import gguf
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import promptkit
+from promptkit.formats.gguf_header import read_fields
+from tests import material
+from tests.chats import HI
+from tests.models import write_gguf
+
+TINY = {
+    "model": "llama",
+    "tokens": ["<unk>", "<s>", "</s>", "▁", "H", "i", "Hi", "<0x0A>"],
+    "scores": [0.0, 0.0, 0.0, -1.0, -2.0, -3.0, -0.5, 0.0],
+    "token_type": [2, 3, 3, 1, 1, 1, 1, 6],
+    "bos_token_id": 1,
+    "add_space_prefix": True,
+    "tokenizer.chat_template": "{{ bos_token }}{{ messages[0].content }}",
+}
+TINY_BPE = TINY | {"model": "gpt2", "pre": "gpt-2", "merges": ["H i"], "add_space_prefix": False}
+
+
+def test_reads_what_the_gguf_package_reads():
+    path = material.gguf("phi-3")
+    expected = {
+        key: field.contents() for key, field in gguf.GGUFReader(path).fields.items() if not key.startswith("GGUF.")
+    }
+    assert {key: field.value for key, field in read_fields(path).items()} == expected
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_huge_file_costs_only_its_header(tmp_path, version):
+    path = write_gguf(tmp_path / "m.gguf", TINY)
+    with path.open("r+b") as file:
+        file.write(b"GGUF" + struct.pack("<I", version))
+        file.truncate(40 << 30)
+    tracemalloc.start()
+    ids = promptkit.load(path).build_prompt(HI).ids
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    path.unlink()
+    assert (ids, peak < 20 << 20) == ([1, 3, 6], True)
+
+
+def header(fields, body=b""):
+    return b"GGUF" + struct.pack("<IQQ", 3, 0, fields) + body
+
+
+KEY = struct.pack("<Q", 1) + b"k"
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "not a GGUF file"),
+        (b"PK\x03\x04 a zip file", "not a GGUF file"),
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:0", "Git LFS pointer"),
+        (b"GGUF", "truncated"),
+        (b"GGUF" + struct.pack("<IQQ", 1, 0, 0), "version 1"),
+        (b"GGUF" + struct.pack(">IQQ", 3, 0, 0), "big-endian"),
+        (header(0), "no vocabulary"),
+        (header(1 << 60), "claims"),
+        (header(1, struct.pack("<Q", 1 << 62)), "absurd length"),
+        (header(1, KEY + struct.pack("<IIQ", 9, 8, 1 << 40)), "claims an array"),
+        (header(1, KEY + struct.pack("<I", 99)), "no value type"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_file_is_refused_with_its_cause(tmp_path, content, cause):
+    (tmp_path / "m.gguf").write_bytes(content)
+    with pytest.raises(promptkit.ModelError, match=cause):
+        promptkit.load(tmp_path / "m.gguf")
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"model": "rwkv"}, "RWKV"),
+        ({"scores": [0.0]}, "scores"),
+        ({"bos_token_id": 99}, "bos_token_id"),
+        ({"add_space_prefix": "yes"}, "add_space_prefix"),
+        ({"remove_extra_whitespaces": True}, "remove_extra_whitespaces"),
+        ({"model": "gpt2", "pre": "gpt-2"}, "merges"),
+        ({"model": "gpt2", "pre": "next-week"}, "next-week"),
+    ],
+)
+def test_a_bad_or_unsupported_key_is_named(tmp_path, change, cause):
+    with pytest.raises(promptkit.ModelError, match=cause):
+        promptkit.load(write_gguf(tmp_path / "m.gguf", TINY | change))
+
+
+@pytest.mark.parametrize(("name", "kind"), [("bert-bge", "WordPiece"), ("nomic-bert-moe", "Unigram")])
+def test_other_kinds_of_vocabulary_are_refused_by_name(name, kind):
+    with pytest.raises(promptkit.ModelError, match=kind):
+        promptkit.load(material.gguf(name))
+
+
+@settings(max_examples=1000)
+@given(values=st.sampled_from([TINY, TINY_BPE]), data=st.data())
+def test_a_mutated_file_loads_or_gives_a_model_error(tmp_path, values, data):
+    path = write_gguf(tmp_path / "m.gguf", values)
+    content = bytearray(path.read_bytes())
+    for _ in range(data.draw(st.integers(1, 3))):
+        at, patch = data.draw(st.integers(0, len(content))), data.draw(st.binary(min_size=1, max_size=8))
+        content[at : at + data.draw(st.sampled_from([len(patch)] * 6 + [0, 1000]))] = patch
+    path.write_bytes(content)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tokenizer = promptkit.load(path).tokenizer
+    except promptkit.ModelError as error:
+        assert str(path) in str(error)
+    else:
+        assert isinstance(tokenizer.decode(range(10), special=True), str)
