@@ -114,7 +114,7 @@ def growth() -> None:
         for title, make in inputs.items():
             # Each run has a size of its own, so that none is answered from a cache.
             small, large = (
-                min(_seconds(builder.build_prompt, make(size - 20 * n, token)) for n in range(3))
+                min(_seconds(builder.build_prompt, make(size - 20 * n, token)) for n in range(2))
                 for size in (100_000, 1_000_000)
             )
             cells[title].append(f"{large / small:.0f} ({large:.2f} s)")

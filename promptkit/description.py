@@ -63,9 +63,12 @@ class Vocabulary:
 
     pieces: dict[str, int]
     """The tokens that merging can produce."""
-    merges: list[str] | None = None
-    """Pairs as `"left right"`, best first. Without them, pairs merge by the score of the result."""
-    scores: list[float] = field(default_factory=list)
+    merges: tuple[str, ...] | None = None
+    """Pairs as `"left right"`, best first. Without them, pairs merge by the score of the result.
+
+    A tuple, since the garbage collector would walk a list this long at every full collection.
+    """
+    scores: tuple[float, ...] = ()
     added: tuple[AddedToken, ...] = ()
     prepend: str = ""
     """Put before every stretch of text between added tokens, ahead of the normalizers."""

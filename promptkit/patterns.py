@@ -37,9 +37,3 @@ DEEPSEEK3_WORDS = (
     r"| ?[\p{P}\p{S}]+"
 )
 DEEPSEEK3 = rf"{DEEPSEEK3_WORDS}[\r\n]*|{SPACES}"
-
-WORD_PATTERNS = frozenset({GPT2, LLAMA3, QWEN2, QWEN35, GPT4O, TEKKEN, DEEPSEEK3})
-"""These always cut before a space that follows anything but white space, and never look past it."""
-
-SPACELESS_PATTERNS = frozenset({DIGIT, DIGITS, THREE_DIGITS, HAN_AND_KANA})
-"""These match no space, and look at nothing around their match."""

@@ -159,4 +159,4 @@ def modelless(choice: TemplateChoice) -> Setup:
     variables = {"bos_token": row.bos_token, "eos_token": row.eos_token} if row else {}
     markers = sorted(set(MARKER.findall(template_text(Renderer(ChatTemplate(source, variables))))))
     added = tuple(AddedToken(token, text, special=True) for token, text in enumerate(markers))
-    return Setup(Model("", Vocabulary({}, [], added=added), {}, variables), source=source)
+    return Setup(Model("", Vocabulary({}, (), added=added), {}, variables), source=source)

@@ -116,8 +116,8 @@ def _vocabulary(header: "_Header", kind: str, preset: Preset) -> Vocabulary:
         raise ModelError(f"{header.path} is damaged: {_KEYS.SCORES} holds NaN.")
     return Vocabulary(
         pieces=pieces,
-        merges=None if by_score else header.strings(_KEYS.MERGES),
-        scores=scores,
+        merges=None if by_score else tuple(header.strings(_KEYS.MERGES)),
+        scores=tuple(scores),
         added=added,
         prepend=space if by_score and add_prefix and not scheme else "",
         normalizers=tuple(normalizers),

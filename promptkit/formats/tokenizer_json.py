@@ -63,7 +63,7 @@ def read_vocabulary(content: Json) -> Vocabulary:
     leading, trailing = _framing_ids(content.get("post_processor"))
     return Vocabulary(
         pieces=pieces,
-        merges=[merge if type(merge) is str else " ".join(merge) for merge in model["merges"]],
+        merges=tuple([merge if type(merge) is str else " ".join(merge) for merge in model["merges"]]),
         added=tuple(
             added_token(entry, pieces.get(entry["content"], entry["id"])) for entry in content.get("added_tokens") or ()
         ),

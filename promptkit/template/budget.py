@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
+from itertools import chain
 from time import monotonic, thread_time
 from typing import Any, TypeVar
 
@@ -13,7 +14,7 @@ T = TypeVar("T")
 _BASE_STEPS, _STEPS_PER_VALUE = 1_000_000, 1_000
 _BASE_MEMORY, _MEMORY_PER_CHARACTER, _MEMORY_PER_VALUE = 100_000_000, 4, 2_000
 # A step can scan millions of characters, so the count of steps alone does not bound the time.
-BASE_SECONDS, _SECONDS_PER_VALUE, _SECONDS_PER_CHARACTER = 3.0, 1e-4, 1e-7
+BASE_SECONDS, _SECONDS_PER_VALUE, _SECONDS_PER_CHARACTER = 2.0, 1e-4, 1e-7
 
 _STRING_OVERHEAD = 100
 _LEASED_LENGTH = 1_000
@@ -23,12 +24,13 @@ _CONTAINERS: tuple[type[Any], ...] = (dict, list, tuple, type({}.keys()), type({
 
 
 class Budget:
-    __slots__ = ("_check_clock_at", "_cpu_limit", "memory", "steps")
+    __slots__ = ("_check_clock_at", "_cpu_limit", "_grace", "memory", "steps")
 
     def __init__(self, values: int, characters: int, base_seconds: float = BASE_SECONDS) -> None:
         self.steps = _BASE_STEPS + _STEPS_PER_VALUE * values
         self.memory = _BASE_MEMORY + _MEMORY_PER_CHARACTER * characters + _MEMORY_PER_VALUE * values
         seconds = base_seconds + _SECONDS_PER_VALUE * values + _SECONDS_PER_CHARACTER * characters
+        self._grace = seconds / 4
         self._cpu_limit = thread_time() + seconds
         self._check_clock_at = monotonic() + seconds
 
@@ -36,9 +38,13 @@ class Budget:
         if self.steps < 0:
             raise OverBudget("The template exceeds its budget of steps. It may loop without end")
         # Only this thread's own time counts, so a busy machine fails no render. That clock is slower to read.
-        self._check_clock_at = monotonic() + self._cpu_limit - thread_time()
-        if thread_time() >= self._cpu_limit:
-            raise OverBudget("The template exceeds its budget of time. It may loop without end")
+        now = thread_time()
+        if now >= self._cpu_limit:
+            if not self._grace:
+                raise OverBudget("The template exceeds its budget of time. It may loop without end")
+            # One long pause, as when a large process collects its garbage, is not the template's doing.
+            self._cpu_limit, self._grace = now + self._grace, 0.0
+        self._check_clock_at = monotonic() + self._cpu_limit - now
 
 
 class _Lease:
@@ -109,24 +115,22 @@ def leaves(value: Any, sort_keys: bool = False) -> tuple[list[str], int]:
     It pays its way, so that a list which holds another many times over is refused before Python walks it.
     """
     strings: list[str] = []
-    count = 0
+    return strings, _walk((value,), strings, sort_keys)
 
-    def walk(items: Any) -> None:
-        nonlocal count
-        count += len(items)
-        spend(1 + len(items) // 4)
-        if isinstance(items, dict):
-            items = [each for pair in (sorted(items.items()) if sort_keys else items.items()) for each in pair]
-        for item in items:
-            if isinstance(item, str):
-                strings.append(item)
-            elif isinstance(item, _CONTAINERS):
-                walk(item)
-            elif isinstance(item, int):
-                count += item.bit_length() // 24
 
-    walk((value,))
-    return strings, count
+def _walk(items: Any, strings: list[str], sort_keys: bool) -> int:
+    count = len(items)
+    spend(1 + count // 4)
+    if isinstance(items, dict):
+        items = chain.from_iterable(sorted(items.items()) if sort_keys else items.items())
+    for item in items:
+        if isinstance(item, str):
+            strings.append(item)
+        elif isinstance(item, _CONTAINERS):
+            count += _walk(item, strings, sort_keys)
+        elif isinstance(item, int):
+            count += item.bit_length() // 24
+    return count
 
 
 def weigh(value: T) -> T:

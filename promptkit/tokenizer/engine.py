@@ -5,13 +5,13 @@ from functools import cached_property
 from itertools import chain
 from typing import Protocol
 
-from promptkit.description import PreTokenizer, Vocabulary
+from promptkit.description import PreTokenizer, ToBytes, Vocabulary
 from promptkit.errors import MessageError, ModelError
 from promptkit.spelling import any_of
-from promptkit.tokenizer.alphabet import byte_token
+from promptkit.tokenizer.alphabet import byte_token, to_symbols
 from promptkit.tokenizer.cache import IdCache
 from promptkit.tokenizer.merging import merge
-from promptkit.tokenizer.splitting import chunker, compile_steps
+from promptkit.tokenizer.splitting import compile_steps, safe_cuts
 
 _CACHE_BYTES = 16 << 20
 
@@ -46,22 +46,17 @@ class PythonEngine:
         self._table = table
         self._banned = banned
         self._find_banned = any_of(banned).search
-        self._split = compile_steps(steps)
+        # A last step to bytes is put off until a word misses the cache.
+        self._to_bytes = bool(steps) and steps[-1] == ToBytes()
+        self._split = compile_steps(steps[:-1] if self._to_bytes else steps) if steps else safe_cuts(vocabulary)
         self._words = IdCache(self._encode_word, _CACHE_BYTES)
-        chunk = chunker(vocabulary, steps)
-        self._cut = chunk or self._split
-        self._cache = IdCache(self._encode_chunk, _CACHE_BYTES) if chunk and steps else self._words
 
     def encode(self, text: str) -> Iterable[int]:
-        return chain.from_iterable(map(self._cache.__getitem__, self._cut(text)))
-
-    def _encode_chunk(self, chunk: str) -> tuple[int, ...]:
-        words = self._split(chunk)
-        if len(words) == 1:
-            return self._words[words[0]]
-        return tuple(chain.from_iterable(map(self._words.__getitem__, words)))
+        return chain.from_iterable(map(self._words.__getitem__, self._split(text)))
 
     def _encode_word(self, word: str) -> tuple[int, ...]:
+        if self._to_bytes:
+            word = to_symbols(word)
         pieces = self._vocabulary.pieces
         if self._vocabulary.ignore_merges and word in pieces and word not in self._banned:
             return (pieces[word],)

@@ -1,5 +1,6 @@
 """Encoding a run: all the literal text between two control tokens, whoever wrote it."""
 
+import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
@@ -27,10 +28,7 @@ def stands_alone(text: str, start: int, end: int) -> bool:
 
 def normalize(vocabulary: Vocabulary, text: str) -> str:
     for step in vocabulary.normalizers:
-        if isinstance(step, Replace):
-            text = text.replace(step.old, step.new)
-        else:
-            text = unicodedata.normalize(step.form, text)
+        text = text.replace(step.old, step.new) if isinstance(step, Replace) else unicodedata.normalize(step.form, text)
     return text
 
 
@@ -81,9 +79,15 @@ class RunEncoder:
         self._raw = _AddedTokens({token.text: token for token in ordinary if not token.normalized})
         normalized = {normalize(vocabulary, vocabulary.prepend + t.text): t for t in ordinary if t.normalized}
         self._normalized = _AddedTokens(normalized) if normalized else None
+        has_flags = any(token.lstrip or token.rstrip or token.single_word for token in ordinary)
+        self._is_simple = not (has_flags or normalized or self._edits or vocabulary.prepend)
+        self._ids = {token.text: token.id for token in ordinary}
+        self._cut = re.compile(f"({any_of(self._ids).pattern})").split
 
     def encode(self, text: str, place: int, strip_start: bool = False, strip_end: bool = False) -> tuple[int, ...]:
         """The `strip` flags stand for a neighbouring control token that swallows white space."""
+        if self._is_simple and not (strip_start or strip_end):
+            return self._encode_simply(text)
         parts: list[Iterable[int]] = []
         for stretch, token in self._raw.split(text, strip_start, strip_end):
             if stretch:
@@ -93,6 +97,17 @@ class RunEncoder:
                 parts.append((token,))
             place = AFTER_TOKEN
         return tuple(parts[0] if len(parts) == 1 else chain.from_iterable(parts))
+
+    def _encode_simply(self, text: str) -> tuple[int, ...]:
+        """The same where no token has flags. It counts for Gemma, in which each line break is an added token."""
+        vocabulary, encode = self._vocabulary, self._encode_plain
+        first, *rest = self._cut(text) if self._ids else (text,)
+        ids = list(encode(normalize(vocabulary, first))) if first else []
+        for token, stretch in zip(rest[::2], rest[1::2], strict=True):
+            ids.append(self._ids[token])
+            if stretch:
+                ids += encode(normalize(vocabulary, stretch))
+        return tuple(ids)
 
     def _encode_normalized(self, text: str, place: int) -> Iterable[int]:
         if self._normalized is None:

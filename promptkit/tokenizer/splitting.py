@@ -1,15 +1,16 @@
 """Pre-tokenization: cutting text into the words within which merges happen."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import pairwise
+from string import ascii_letters
 
 import regex
 
 from promptkit import patterns
 from promptkit.description import SPACE_SYMBOL, Prefix, PreTokenizer, Replace, Split, ToBytes, Vocabulary
 from promptkit.errors import ModelError
-from promptkit.spelling import WHITE_SPACE
 from promptkit.tokenizer.alphabet import to_symbols
 
 Step = Callable[[str], list[str]]
@@ -26,6 +27,8 @@ _FOREIGN_SYNTAX = re.compile(r"(?<!\\)\\[hH]|\(\?[a-z]*m|\{\d*,?\d*\}\+")
 def compile_steps(steps: Sequence[PreTokenizer]) -> Step:
     """One function from a text to its words."""
     compiled = [_compile_step(step) for step in steps]
+    if len(compiled) == 1:
+        return compiled[0]
 
     def split(text: str) -> list[str]:
         words = [text]
@@ -104,25 +107,25 @@ def _split(pattern: regex.Pattern[str], behavior: str, invert: bool, text: str) 
     return ["".join(group) for group in groups]
 
 
-def chunker(vocabulary: Vocabulary, steps: Sequence[PreTokenizer]) -> Step | None:
-    """A quick way to cut text where no token can span, if one is known for these steps.
+def safe_cuts(vocabulary: Vocabulary) -> Step:
+    """For a vocabulary with no pre-tokenizer: cuts text into words, but only where no merge can span.
 
-    Such chunks encode independently, so their ids can be cached without running the slow patterns.
+    Such words encode independently, so their ids can be cached.
     """
-    if not steps:
-        inner_spaces = re.findall(f"([^{SPACE_SYMBOL}\0]){SPACE_SYMBOL}", "\0".join(vocabulary.pieces))
-        if vocabulary.ignore_merges or not vocabulary.byte_fallback or SPACE_SYMBOL not in vocabulary.pieces:
-            return None
-        return _cut_before(SPACE_SYMBOL, unless_after="".join(set(inner_spaces)) + "\0")
-    *splits, last = steps
-    used = {step.pattern if isinstance(step, Split) and step.behavior == "Isolated" else "" for step in splits}
-    used = {pattern.replace("\r", r"\r").replace("\n", r"\n") for pattern in used}
-    words = used - patterns.SPACELESS_PATTERNS
-    if last == ToBytes() and words and words <= patterns.WORD_PATTERNS:
-        return _cut_before(" ", unless_after=WHITE_SPACE)
-    return None
+    if vocabulary.ignore_merges or not vocabulary.byte_fallback:
+        return lambda text: [text]
+    if vocabulary.merges is None:
+        joined = {pair for piece in vocabulary.pieces if not piece.startswith("<0x") for pair in pairwise(piece)}
+    else:
+        joined = {(seam[0], seam[2]) for seam in set(re.findall(". .", "\0".join(vocabulary.merges), re.DOTALL))}
 
+    def one_of(characters: Iterable[str]) -> str:
+        return f"[\0{re.escape(''.join(set(characters) - {SPACE_SYMBOL}))}]"
 
-def _cut_before(space: str, unless_after: str) -> Step:
-    word = f"{space}*+[^{space}]++"
-    return re.compile(f"{word}(?:(?<=[{re.escape(unless_after)}]){space}++[^{space}]*+)*+|{space}+").findall
+    letters = set(ascii_letters)
+    before_space = one_of(left for left, right in joined if right == SPACE_SYMBOL)
+    after_letter = one_of(right for left, right in joined if left in letters)
+    before_letter = one_of(left for left, right in joined if right in letters)
+    spanned = f"(?<={before_space})(?={SPACE_SYMBOL})|(?<=[A-Za-z])(?={after_letter})|(?<={before_letter})(?=[A-Za-z])"
+    word = f"(?=.){SPACE_SYMBOL}*+(?:[A-Za-z]++|[^A-Za-z{SPACE_SYMBOL}]*+)"
+    return re.compile(f"{word}(?:(?:{spanned}){word})*+", re.DOTALL).findall
