@@ -39,13 +39,16 @@ def _seconds(function: Callable[..., object], *arguments: Any) -> float:
 
 def start() -> None:
     folder, gguf = str(material.folder("llama3_1")), str(material.gguf("llama-bpe"))
+    # Without torch, transformers starts at its quickest.
+    theirs = "import sys; sys.modules['torch'] = None; from transformers import AutoTokenizer; "
+    theirs += f"tokenizer = AutoTokenizer.from_pretrained({folder!r}); "
+    theirs += f"print(tokenizer.apply_chat_template({_CHAT}, add_generation_prompt=True, return_dict=False))"
+    ours = f"import promptkit; print(promptkit.load({{}}).build_prompt({_CHAT}).ids)".format
     scripts = {
-        # Without torch, transformers starts at its quickest.
-        "transformers, without torch": "import sys; sys.modules['torch'] = None; import transformers; "
-        f"print(transformers.AutoTokenizer.from_pretrained({folder!r}).apply_chat_template({_CHAT}, add_generation_prompt=True, return_dict=False))",
-        "promptkit, tokenizer.json": f"import promptkit; print(promptkit.load({folder!r}).build_prompt({_CHAT}).ids)",
-        "promptkit, GGUF": f"import promptkit; print(promptkit.load({gguf!r}, template='llama3').build_prompt({_CHAT}).ids)",
-        "promptkit, native": f"import promptkit; print(promptkit.load({folder!r}, engine='native').build_prompt({_CHAT}).ids)",
+        "transformers, without torch": theirs,
+        "promptkit, tokenizer.json": ours(repr(folder)),
+        "promptkit, GGUF": ours(f"{gguf!r}, template='llama3'"),
+        "promptkit, native": ours(f"{folder!r}, engine='native'"),
     }
     print_head("From a new process to the first Llama 3 prompt", "Seconds", "Speed", "Peak MB")
     baseline, printed = 0.0, set()
@@ -84,11 +87,7 @@ def _stream(name: str) -> list[str]:
     ]
     first, *replies = (reference.encode(corpus.take(100_000), add_special_tokens=False).ids for _ in range(8))
     assert "".join(filter(None, theirs(first))) == "".join(peers[1](first))
-    rates = [
-        statistics.median(len(ids) / _seconds(peer, ids) for ids in replies) for peer in (peers[0], peers[2], peers[3])
-    ]
-    fresh = promptkit.load(material.folder(name))
-    rates.insert(1, statistics.median(len(ids) / _seconds(ours(fresh.detokenizer), ids) for ids in replies))
+    rates = [statistics.median(len(ids) / _seconds(peer, ids) for ids in replies) for peer in peers]
     return [f"{rates[0]:,.0f}", *(f"{rate / rates[0]:.1f}" for rate in rates[1:])]
 
 

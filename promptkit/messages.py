@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
@@ -51,7 +51,7 @@ def read_request(messages: Any, tools: Any, documents: Any, variables: Any, trus
     if len(messages) > MAX_MESSAGES:
         raise MessageError(f"There are {len(messages):,} messages, and the limit is {MAX_MESSAGES:,}.")
     roles = [trusted_roles] if isinstance(trusted_roles, str) else trusted_roles
-    if not isinstance(roles, Sequence | set | frozenset) or not all(isinstance(role, str) for role in roles):
+    if roles != () and not (isinstance(roles, Collection) and all(isinstance(role, str) for role in roles)):
         raise MessageError("trusted_roles must be a list of roles, such as ['assistant'].")
     reader = _Reader()
     return Request(

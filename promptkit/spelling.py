@@ -10,7 +10,7 @@ WHITE_SPACE = (
 )
 """Unicode's White_Space. Python's own idea of it also takes in U+001C to U+001F."""
 
-MARKER = re.compile(r"<[^<>\s]{1,80}>|\[/?[A-Z][A-Z_]{1,40}\]")
+MARKER = re.compile(r"<[^<>\s]{1,80}>|\[/?[A-Z][A-Z_]{1,40}\]|\[\|\w{1,40}\|\]")
 """The look of a marker, whether or not a vocabulary has a token for it."""
 
 END_TOKENS = frozenset(

@@ -13,12 +13,16 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks(page, language):
-    return "\n".join(re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE))
+    return "\n".join(
+        re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+    )
 
 
 def pages_with(language):
     marks = {"engines.md": [pytest.mark.heavy]}
-    return [pytest.param(page, id=page.name, marks=marks.get(page.name, [])) for page in PAGES if blocks(page, language)]
+    return [
+        pytest.param(page, id=page.name, marks=marks.get(page.name, [])) for page in PAGES if blocks(page, language)
+    ]
 
 
 @pytest.mark.parametrize("page", pages_with("python"))

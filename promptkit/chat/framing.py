@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 
 from promptkit import probes as p
 from promptkit.atoms import Atoms
@@ -83,10 +84,11 @@ class Framing:
         openings = [self.after_tool, self.after_user] if previous_role in TOOL_ROLES else [self.after_user]
         for opening in filter(None, openings):
             last_marker = next(reversed(self.atoms.markers(opening.header)), "")
-            # Text that closes the previous message may vary with that message.
-            for skip in (0,) if opening.is_own else (0, opening.header.rfind(last_marker)):
-                header, prompt = opening.header[skip:], opening.prompt[skip:]
-                if (header or not skip) and (at := text.find(header, start, end)) >= 0:
+            # Text that closes the previous message may vary with that message, and white space with this one.
+            skips = (0,) if opening.is_own or not last_marker else (0, opening.header.rfind(last_marker))
+            for skip, trim in product(skips, (str, str.rstrip)):
+                header, prompt = trim(opening.header[skip:]), opening.prompt[skip:]
+                if (at := text.find(header, start, end)) >= 0:
                     supplied = self.atoms.common_prefix(text[at : min(end, at + len(prompt) + 128)], prompt)
                     return Header(at, at + len(header), at + max(len(supplied), len(header)), opening)
         return None

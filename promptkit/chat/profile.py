@@ -1,6 +1,7 @@
 """One template together with one vocabulary, and all that follows from the pair."""
 
 import json
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -36,6 +37,8 @@ class Style:
         reply = derive_format(
             self.framing.body_of, header, prompt[len(header) :], template_text(self._profile.renderer), atoms
         )
+        if reply.calls and self._profile.renderer.capabilities.prints_python:
+            reply = replace(reply, calls=replace(reply.calls, python_literals=True))
         return Grammar(reply, atoms)
 
 

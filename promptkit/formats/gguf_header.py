@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from gguf.constants import GGUF_DEFAULT_ALIGNMENT, GGUFValueType, Keys
+from promptkit.formats.gguf_constants import GGUF_DEFAULT_ALIGNMENT, GGUFValueType, Keys
 
 from promptkit.errors import ModelError
 from promptkit.formats.files import first_bytes, reading

@@ -5,7 +5,7 @@ import warnings
 from pathlib import Path
 from typing import Any, TypeVar
 
-from gguf.constants import Keys, TokenType
+from promptkit.formats.gguf_constants import Keys, TokenType
 
 from promptkit.description import (
     SPACE_SYMBOL,

@@ -46,7 +46,7 @@ def _read_path(path: Path) -> Model:
             raise ModelError(f"{path} has no tokenizer.json. {hint}")
         return huggingface.read_folder(path / "tokenizer.json", str(path))
     if first_bytes(path).startswith(b"GGUF") or path.suffix.lower() == ".gguf":
-        from promptkit.formats.gguf_model import read_gguf  # imports numpy
+        from promptkit.formats.gguf_model import read_gguf
 
         return read_gguf(path)
     if path.suffix.lower() == ".json":

@@ -23,7 +23,7 @@ class CallReader:
         self._spell = grammar.spell
         self._calls = calls
         self._schemas = schemas
-        self._json = LiteralReader({'"': True}, calls.breaks)
+        self._json = LiteralReader(_PLAIN_QUOTES if calls.python_literals else {'"': True}, calls.breaks)
 
     def read(self, cursor: Cursor, head: regex.Match[str]) -> Reading[Call]:
         """The call whose head has just been taken."""
@@ -32,7 +32,10 @@ class CallReader:
         if isinstance(body, TaggedArguments):
             arguments = yield from self._tagged(cursor, body, self._schemas.get(name or "", {}))
         else:
-            arguments = parse_json(self._spell("".join((yield from self._json.read(cursor)))))
+            text = self._spell("".join((yield from self._json.read(cursor))))
+            arguments = parse_literal(text) if self._calls.python_literals else parse_json(text)
+            if not isinstance(arguments, dict):
+                raise Malformed("it is not an object")
             if isinstance(body, JsonCall):
                 call_id = arguments.get(body.id_key, call_id)
                 name, arguments = arguments.get(body.name_key), _arguments_of(arguments, body)

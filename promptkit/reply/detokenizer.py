@@ -1,40 +1,29 @@
 """Generated ids to text, one at a time."""
 
 import codecs
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Hashable, Mapping
+from functools import lru_cache
 from typing import Literal
 
 from promptkit.ids import token_id
 from promptkit.reply.stops import StopFilter
 
 _Utf8Decoder = codecs.getincrementaldecoder("utf-8")
+_NO_SHORTCUTS: dict[int, str] = {}
 
 
-class TokenTexts(dict[int, str | None]):
-    """The text of each token that is whole characters and ends nothing, and otherwise None.
-
-    All streams of a builder share one. It fills as they run, up to the size of the vocabulary.
-    """
+class TokenTexts:
+    """What the streams of one builder share."""
 
     def __init__(self, bytes_of: Callable[[int], bytes], end_ids: frozenset[int]) -> None:
         self.bytes_of = bytes_of
         self.end_ids = end_ids
-
-    def __missing__(self, token: int) -> str | None:
-        token = token_id(token)
-        data, text = self.bytes_of(token), None
-        if data and token not in self.end_ids:
-            with suppress(UnicodeDecodeError):
-                text = data.decode()
-            self[token] = text
-        return text
+        self.shortcuts: Callable[[Hashable], dict[int, str]] = lru_cache(maxsize=4)(lambda kind: {})
+        """For each kind of stream, the tokens known to go straight out. They fill up to the vocabulary's size."""
 
 
 class Detokenizer:
     """Turns ids into whole characters as they arrive, and stops at an EOG token or a stop string."""
-
-    __slots__ = ("_decoder", "_drop_space", "_filter", "_is_clear", "_stand_ins", "_texts", "done", "finish_reason")
 
     def __init__(
         self, texts: TokenTexts, stops: tuple[str, ...], drop_space: bool, stand_ins: Mapping[int, str] | None = None
@@ -42,50 +31,46 @@ class Detokenizer:
         self.done = False
         self.finish_reason: Literal["eog", "stop_string"] | None = None
         self._texts = texts
-        self._filter = StopFilter(stops) if stops else None
+        self._filter = StopFilter(stops)
         self._drop_space = drop_space
         self._stand_ins = stand_ins or {}
         self._decoder = _Utf8Decoder("replace")
-        self._is_clear = False
-        """Nothing is pending, so that a token's text can go straight out."""
+        self._shortcuts = texts.shortcuts((self._filter.initials, tuple(self._stand_ins.items())))
+        self._usable = _NO_SHORTCUTS
+        """The shortcuts, while nothing is pending."""
 
     def push(self, token: int) -> str:
         """The text that this id makes certain: `""` while bytes or a stop string are pending, and once done."""
-        if self._is_clear and (text := self._texts[token]) is not None:
-            return text
-        if self.done:
-            return ""
-        token = token_id(token)
-        self._is_clear = False
-        if token in self._texts.end_ids:
-            text = self.flush()
-            self.done, self.finish_reason = True, self.finish_reason or "eog"
-            return text
-        if token in self._stand_ins:
-            text, self._drop_space = self._decoder.decode(b"", True) + self._stand_ins[token], False
-        else:
-            text = self._decoder.decode(self._bytes_of(token))
-        if self._filter is not None:
-            return self._watch(self._filter, text, final=False)
-        self._is_clear = not (self._drop_space or self._stand_ins or self._decoder.getstate()[0])
-        return text
+        return self._usable.get(token) or self._push_slowly(token)
 
     def flush(self) -> str:
         """Whatever was held back. Call it when the engine has stopped."""
+        return "" if self.done else self._release(self._decoder.decode(b"", True), final=True)
+
+    def _push_slowly(self, token: int) -> str:
         if self.done:
             return ""
-        text = self._decoder.decode(b"", True)
-        return text if self._filter is None else self._watch(self._filter, text, final=True)
-
-    def _bytes_of(self, token: int) -> bytes:
-        data = self._texts.bytes_of(token)
-        if self._drop_space and data:
+        token = token_id(token)
+        if token in self._texts.end_ids:
+            text = self.flush()
+            self.done, self.finish_reason, self._usable = True, self.finish_reason or "eog", _NO_SHORTCUTS
+            return text
+        if token in self._stand_ins:
             self._drop_space = False
-            return data.removeprefix(b" ")
-        return data
+            return self._release(self._decoder.decode(b"", True) + self._stand_ins[token])
+        data = self._texts.bytes_of(token)
+        if self._usable is self._shortcuts and (text := data.decode(errors="replace")):
+            if "\ufffd" not in text and self._filter.initials.isdisjoint(text):
+                self._shortcuts[token] = text
+                return text
+        elif self._drop_space and data:
+            self._drop_space, data = False, data.removeprefix(b" ")
+        return self._release(self._decoder.decode(data))
 
-    def _watch(self, stops: StopFilter, text: str, final: bool) -> str:
-        text = stops.push(text, final)
-        if stops.stopped:
+    def _release(self, text: str, final: bool = False) -> str:
+        text = self._filter.push(text, final)
+        if self._filter.stopped:
             self.done, self.finish_reason = True, "stop_string"
+        is_pending = self.done or self._drop_space or self._filter.held or self._decoder.getstate()[0]
+        self._usable = _NO_SHORTCUTS if is_pending else self._shortcuts
         return text

@@ -55,6 +55,8 @@ class CallFormat:
     next_head: str | None = None
     closer: str = ""
     """What follows the last call."""
+    python_literals: bool = False
+    """The template prints a mapping in Python's notation, so the model may have learned that too."""
 
 
 @dataclass(frozen=True)

@@ -112,6 +112,7 @@ class CallGrammar:
         calls = grammar.format.calls
         assert calls is not None
         self.body = body = calls.body
+        self.python_literals = calls.python_literals
         opens_body = "" if isinstance(body, TaggedArguments) else r"\{"
         self.heads = Choice([grammar.expect(head, opens_body) for head in calls.heads])
         self.tail = grammar.choice([calls.tail])

@@ -17,16 +17,21 @@ class StopFilter:
 
     def __init__(self, stops: tuple[str, ...]) -> None:
         self._stops = stops
-        self._held = ""
+        self.initials = frozenset(stop[0] for stop in stops)
+        self.held = ""
         self.stopped = False
 
     def push(self, text: str, final: bool = False) -> str:
-        text = self._held + text
-        found = min((at for stop in self._stops if (at := text.find(stop)) >= 0), default=len(text))
-        undecided = len(text) if final else min(_unfinished_start(text, stop) for stop in self._stops)
+        text = self.held + text
+        found = undecided = len(text)
+        for stop in self._stops:
+            if (at := text.find(stop)) >= 0:
+                found = min(found, at)
+            if not final:
+                undecided = min(undecided, _unfinished_start(text, stop))
         self.stopped = found < len(text) and found <= undecided
         cut = min(found, undecided)
-        self._held = "" if self.stopped else text[cut:]
+        self.held = "" if self.stopped else text[cut:]
         return text[:cut]
 
 

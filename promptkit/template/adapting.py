@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from promptkit.errors import MessageError
-from promptkit.messages import REASONING_KEYS, TOOL_ROLES, Message, function_of, is_structured, read_value
+from promptkit.messages import REASONING_KEYS, SYSTEM_ROLES, TOOL_ROLES, Message, function_of, is_structured, read_value
 from promptkit.template.capabilities import ABSENT, Capabilities, with_content
 from promptkit.template.ledger import ROLES
 from promptkit.template.printing import json_text, sole_origin, with_origin
@@ -31,9 +31,10 @@ class Adapter:
         can = self._can
         if not can.answers_probes:
             return [_with_aliases(message) for _, message in messages]
-        if any(message["role"] in ("system", "developer") for _, message in messages):
+        instructions = [message["role"] for _, message in messages if message["role"] in SYSTEM_ROLES]
+        if instructions and not (instructions == ["system"] and can.takes("system")):
             messages = self._place_instructions(messages)
-        plain_roles = [role for role in ("user", "assistant") if can.takes_strings(role)]
+        plain_roles = can.roles_taking_strings
         return [
             message
             if len(message) == 2 and message["role"] in plain_roles and isinstance(message.get("content"), str)

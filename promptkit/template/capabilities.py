@@ -26,6 +26,10 @@ class Capabilities:
         """If not, nothing can be learned, and requests are passed on as given."""
         return self.takes_strings("user") or self.takes_parts("user")
 
+    @cached_property
+    def roles_taking_strings(self) -> frozenset[str]:
+        return frozenset(filter(self.takes_strings, ("system", "user", "assistant")))
+
     def takes_strings(self, role: str) -> bool:
         if ("strings", role) not in self._known:
             self._known["strings", role] = p.SYSTEM in self._with_content(role, p.SYSTEM)
@@ -123,6 +127,10 @@ class Capabilities:
         texts = {form: text for (_, form), text in self._calls.items()}
         garbled: dict[type, str] = {dict: repr(_ARGUMENTS), str: json.dumps(_ARGUMENTS_JSON)}
         return [form for form, text in texts.items() if garbled[form] not in text] or list(texts)
+
+    @cached_property
+    def prints_python(self) -> bool:
+        return any(repr(_ARGUMENTS) in text for text in self._calls.values())
 
     @cached_property
     def empty_contents(self) -> list[Any]:

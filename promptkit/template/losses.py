@@ -16,11 +16,11 @@ class Losses:
     fields: list[str] = field(default_factory=list)
 
 
-def find_losses(rendering: Rendering) -> Losses:
-    losses = Losses()
+def find_losses(rendering: Rendering) -> Losses | None:
     doubts = list(_not_evidently_whole(rendering))
     if not doubts:
-        return losses
+        return None
+    losses = Losses()
     sources = rendering.ledger.sources
     for number in doubts:
         message, kind, _, text = sources[number]

@@ -12,7 +12,7 @@ from promptkit.template.adapting import Adapter
 from promptkit.template.budget import BASE_SECONDS, Budget
 from promptkit.template.capabilities import Capabilities
 from promptkit.template.ledger import Ledger
-from promptkit.template.losses import find_losses
+from promptkit.template.losses import Losses, find_losses
 from promptkit.template.probing import PROBE_SECONDS, Prober, render_as_given
 from promptkit.template.rendering import Rendering
 from promptkit.template.template import ChatTemplate
@@ -92,6 +92,8 @@ class Renderer:
     ) -> list[str]:
         """Returns the losses that are errors, and adds those that templates make on purpose to `notes`."""
         losses = find_losses(rendering)
+        if losses is None:
+            return []
         lost = [f"The template leaves out the call to {name!r} in messages[{index}]." for index, name in losses.calls]
         if "tools" in losses.fields:
             lost.insert(0, "This template ignores tools, so the model would never see them.")
@@ -104,7 +106,7 @@ class Renderer:
             # Text that the template consumes, such as /no_think, differs from a message that it has no place for.
             messages = [{**m, "content": _STAND_IN} if i in vanished else m for i, m in enumerate(request.messages)]
             again, _ = self._run(replace(request, messages=messages), indices, generate)
-            consumed = vanished - find_losses(again).whole
+            consumed = vanished - (find_losses(again) or Losses()).whole
             losses.partial |= consumed
             lost += [
                 f"The template leaves out messages[{i}] (role {rendering.roles[i]!r})."

@@ -9,7 +9,7 @@ and empty where a pair ranks by the score of the token that it makes.
 
 from collections.abc import Callable, Sequence
 from heapq import heapify, heappop, heappush
-from itertools import pairwise
+from itertools import pairwise, repeat
 
 RankOf = Callable[[str, int], int]
 """`dict.get`: a pair's key and a default, to its rank."""
@@ -22,7 +22,7 @@ def merge(word: Sequence[str], rank_of: RankOf, joint: str) -> list[str]:
     if len(word) > _LONG_WORD:
         return _merge_with_heap(word, rank_of, joint)
     symbols = list(word)
-    ranks = [rank_of(pair, NO_MERGE) for pair in map(joint.join, pairwise(word))]
+    ranks = list(map(rank_of, map(joint.join, pairwise(word)), repeat(NO_MERGE)))
     while ranks and (best := min(ranks)) != NO_MERGE:
         at = ranks.index(best)
         merged = symbols[at] = symbols[at] + symbols.pop(at + 1)
@@ -40,7 +40,7 @@ def _merge_with_heap(word: Sequence[str], rank_of: RankOf, joint: str) -> list[s
     symbols = list(word)
     following = list(range(1, count + 1))
     preceding = list(range(-1, count))
-    ranks = [rank_of(pair, NO_MERGE) for pair in map(joint.join, pairwise(word))]
+    ranks = list(map(rank_of, map(joint.join, pairwise(word)), repeat(NO_MERGE)))
     ranks.append(NO_MERGE)
     heap = [rank * count + at for at, rank in enumerate(ranks) if rank != NO_MERGE]
     heapify(heap)

@@ -11,6 +11,7 @@ import regex
 from promptkit import patterns
 from promptkit.description import SPACE_SYMBOL, Prefix, PreTokenizer, Replace, Split, ToBytes, Vocabulary
 from promptkit.errors import ModelError
+from promptkit.tokenizer import ascii_splitting
 from promptkit.tokenizer.alphabet import to_symbols
 
 Step = Callable[[str], list[str]]
@@ -48,6 +49,8 @@ def _compile_step(step: PreTokenizer) -> Step:
         case ToBytes():
             return lambda text: [to_symbols(text)]
     pattern = _compile_pattern(step.pattern)
+    if step.behavior == "Isolated" and step.pattern in ascii_splitting.PATTERNS:
+        return ascii_splitting.splitter(pattern)
     if step.behavior == "Isolated" and not pattern.groups:
         return partial(_isolate, pattern)
     return partial(_split, pattern, step.behavior, step.invert)

@@ -54,6 +54,7 @@ def test_long_words_give_the_ids_of_tokenizers(name, engine):
         "7" * 999,
         "你好世界" * 500,
         "".join(random_texts(200)).replace(" ", ""),
+        ("It's  plain.\n " * 20).join(random_texts(50)),
     ):
         assert builder(name, engine=engine).tokenizer.encode(text) == reference_ids(name, text)
 
