@@ -50,11 +50,21 @@ class Named(_Open):
     name: FunctionName | None = None
     function: Function | None = None
 
+    def _needs_name(self) -> bool:
+        return True
+
     @model_validator(mode="after")
     def _check_name(self) -> Self:
-        if self.function is None and self.name is None:
+        if self.function is None and self.name is None and self._needs_name():
             raise ValueError("has no name. Write it as {'type': 'function', 'function': {'name': ...}}")
         return self
+
+
+class Tool(Named):
+    type: Identifier | None = None
+
+    def _needs_name(self) -> bool:
+        return self.type in (None, "function")  # a built-in tool, such as code_interpreter, has only a type
 
 
 class Part(_Open):
@@ -80,7 +90,7 @@ class Message(_Open):
 
 
 _PARTS = TypeAdapter(list[Part])
-_TOOLS = TypeAdapter(list[Named])
+_TOOLS = TypeAdapter(list[Tool])
 _MESSAGE = TypeAdapter(Message)
 
 

@@ -83,7 +83,8 @@ class Conversation:
         if any(message["role"] in ASSISTANT_ROLES for message in read.messages):
             raise MessageError("An assistant's turn is added as ids, with add_generated.")
         earlier = self._job.request.messages[: -1 if self._job.leave_open else None]
-        history = [*earlier, _stand_in(self._reply, read.messages), *read.messages]
+        can = self._setup.renderer(self._setup.choose(bool(self._job.request.tools))).capabilities
+        history = [*earlier, _stand_in(self._reply, read.messages, bool(can.argument_forms)), *read.messages]
         kept = [*(index for index in self._kept if index < len(earlier)), *range(len(earlier), len(history))]
         job = replace(self._job, request=replace(self._job.request, messages=history), generate=True, leave_open=False)
 
@@ -140,11 +141,11 @@ class Conversation:
         return (at_terminator, 1) if turn.terminator in setup.codec.controls else (turn.end, 0)
 
 
-def _stand_in(reply: Reply, following: list[Message]) -> Message:
+def _stand_in(reply: Reply, following: list[Message], renders_calls: bool) -> Message:
     """A turn that is framed like the generated one. Its own text is never used, only what follows it."""
     calls = [probes.call({probes.KEY: probes.VALUE}, call.name, call.id) for call in reply.tool_calls]
     results = [message for message in following if message["role"] in TOOL_ROLES]
-    if results and not calls:  # the application may answer a call that could not be parsed
+    if results and renders_calls and not calls:  # the application may answer a call that could not be parsed
         calls = [
             probes.call(
                 {probes.KEY: probes.VALUE},
@@ -169,6 +170,4 @@ def _check_appendable(draft: Draft, turn: Turn) -> None:
                 f"The template moves {moved} to the latest turn, so its ids cannot just grow. {_REBUILD}"
             )
         if block.start < turn.end and is_new:
-            raise TemplateError(
-                f"The template puts messages[{block.message}] before earlier turns, so it cannot be appended. {_REBUILD}"
-            )
+            raise TemplateError(f"The template puts messages[{block.message}] before earlier turns. {_REBUILD}")

@@ -86,8 +86,8 @@ class Framing:
             last_marker = next(reversed(self.atoms.markers(opening.header)), "")
             # Text that closes the previous message may vary with that message, and white space with this one.
             skips = (0,) if opening.is_own or not last_marker else (0, opening.header.rfind(last_marker))
-            for skip, trim in product(skips, (str, str.rstrip)):
-                header, prompt = trim(opening.header[skip:]), opening.prompt[skip:]
+            for skip, whole in product(skips, (opening.header, opening.header.rstrip())):
+                header, prompt = whole[skip:], opening.prompt[skip:]
                 if (at := text.find(header, start, end)) >= 0:
                     supplied = self.atoms.common_prefix(text[at : min(end, at + len(prompt) + 128)], prompt)
                     return Header(at, at + len(header), at + max(len(supplied), len(header)), opening)

@@ -11,6 +11,7 @@ from promptkit.chat.framing import Framing
 from promptkit.reply.derivation import derive_format
 from promptkit.reply.grammar import Grammar
 from promptkit.template.renderer import Renderer
+from promptkit.tokenizer.codec import Codec
 
 _REMEMBERED_VARIABLES, _MAX_REMEMBERED_LENGTH = 16, 10_000
 
@@ -39,12 +40,15 @@ class Style:
         )
         if reply.calls and self._profile.renderer.capabilities.prints_python:
             reply = replace(reply, calls=replace(reply.calls, python_literals=True))
-        return Grammar(reply, atoms)
+        return Grammar(reply, atoms, self._profile.hidden_tokens)
 
 
 class Profile:
-    def __init__(self, renderer: Renderer, atoms: Atoms, end_tokens: frozenset[str]) -> None:
-        self.renderer, self.atoms, self.end_tokens = renderer, atoms, end_tokens
+    def __init__(self, renderer: Renderer, codec: Codec, end_ids: frozenset[int]) -> None:
+        self.renderer = renderer
+        self.atoms = Atoms(codec.control_pattern)
+        self.end_tokens = frozenset(map(codec.lexicon.spelling, end_ids))
+        self.hidden_tokens = frozenset(map(codec.lexicon.spelling, codec.hidden_ids))
         self._styles = lru_cache(_REMEMBERED_VARIABLES)(lambda key: Style(self, json.loads(key)))
 
     def style(self, variables: dict[str, Any]) -> Style:

@@ -54,7 +54,7 @@ def _schemas(draft: Draft) -> dict[str, Any]:
     for function in map(function_of, draft.request.tools or ()):
         parameters = function.get("parameters") or function.get("input_schema")
         properties = parameters.get("properties") if isinstance(parameters, dict) else None
-        schemas[function["name"]] = properties if isinstance(properties, dict) else {}
+        schemas[function.get("name") or function["type"]] = properties if isinstance(properties, dict) else {}
     return schemas
 
 

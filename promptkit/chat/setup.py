@@ -95,8 +95,7 @@ class Setup:
 
     def profile(self, name: str) -> Profile:
         if name not in self._profiles:
-            ends = frozenset(map(self.codec.lexicon.spelling, self.end_ids))
-            self._profiles[name] = Profile(self.renderer(name), self.atoms, ends)
+            self._profiles[name] = Profile(self.renderer(name), self.codec, self.end_ids)
         return self._profiles[name]
 
     @cached_property
@@ -111,17 +110,10 @@ class Setup:
         return renderers
 
     @cached_property
-    def written_text(self) -> str:
-        return "\0".join(map(template_text, self.working_renderers))
-
-    @cached_property
     def codec(self) -> Codec:
         """It protects what the model's own templates write, too."""
-        return (self._own.codec if self._own else self.base).for_template(self.written_text)
-
-    @cached_property
-    def atoms(self) -> Atoms:
-        return Atoms(self.codec.control_pattern)
+        written = "\0".join(map(template_text, self.working_renderers))
+        return (self._own.codec if self._own else self.base).for_template(written)
 
     @cached_property
     def terminators(self) -> list[str]:
@@ -129,7 +121,7 @@ class Setup:
         known = frozenset(map(self.codec.lexicon.spelling, self._known_end_ids))
         found = []
         for renderer in self.working_renderers:
-            framing = Framing(renderer.prober({}), self.atoms, known)
+            framing = Framing(renderer.prober({}), Atoms(self.codec.control_pattern), known)
             closing = framing.after_answer
             found.append(closing.terminator or closing.midway)
             if closing.is_borrowed:  # then a call ends at the marker of its result

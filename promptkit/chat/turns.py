@@ -86,7 +86,7 @@ class _TurnFinder:
                 self._add_wordless(wordless.popleft(), block.start)
             if block.message in assistants and block.first_word is not None:
                 self._add(block, following.start if following else len(self._text))
-            elif block.message not in wordless or block.message is None:
+            elif block.message not in assistants or block.message in speaking:
                 self._position = max(self._position, block.end)
         for message in wordless:
             self._add_wordless(message, len(self._text))

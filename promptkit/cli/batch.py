@@ -134,9 +134,8 @@ def batch(source: Path, target: Path, workers: int, skip_bad: bool, per_turn: bo
             for outcome in outcomes:
                 progress.update(outcome.size)
                 if outcome.error is not None and not skip_bad:
-                    raise MessageError(
-                        f"{source}, line {outcome.line}: {outcome.error} Nothing was written; --skip-bad goes on past bad rows."
-                    )
+                    advice = "Nothing was written; --skip-bad goes on past bad rows."
+                    raise MessageError(f"{source}, line {outcome.line}: {outcome.error} {advice}")
                 if outcome.error is not None:
                     progress.clear()
                     console.tell(f"skipped line {outcome.line}: {outcome.error}")
@@ -166,7 +165,8 @@ def _summarize(target: Path, totals: Counter[str]) -> None:
         f"Wrote {target}: {totals['rows']:,} rows, {totals['tokens']:,} tokens, {totals['trained']:,} of them trained."
     )
     console.tell(
-        f"Rows with nothing to train on: {totals['untrained']:,}. Adapted: {totals['adapted']:,}. Skipped: {totals['skipped']:,}."
+        f"Rows with nothing to train on: {totals['untrained']:,}. "
+        f"Adapted: {totals['adapted']:,}. Skipped: {totals['skipped']:,}."
     )
     hint = " If the assistant's are meant as markers, pass --trust-role assistant." * bool(totals["injections"])
     console.tell(f"Control tokens kept as text: {totals['injections']:,}.{hint}")

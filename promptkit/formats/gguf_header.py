@@ -11,10 +11,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from promptkit.formats.gguf_constants import GGUF_DEFAULT_ALIGNMENT, GGUFValueType, Keys
-
 from promptkit.errors import ModelError
 from promptkit.formats.files import first_bytes, reading
+from promptkit.formats.gguf_constants import GGUF_DEFAULT_ALIGNMENT, GGUFValueType, Keys
 
 _FORMATS = {
     GGUFValueType.UINT8: "B",

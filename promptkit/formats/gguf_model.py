@@ -5,8 +5,6 @@ import warnings
 from pathlib import Path
 from typing import Any, TypeVar
 
-from promptkit.formats.gguf_constants import Keys, TokenType
-
 from promptkit.description import (
     SPACE_SYMBOL,
     AddedToken,
@@ -21,6 +19,7 @@ from promptkit.description import (
     Vocabulary,
 )
 from promptkit.errors import ModelError
+from promptkit.formats.gguf_constants import Keys, TokenType
 from promptkit.formats.gguf_header import read_fields
 from promptkit.formats.gguf_presets import PRESETS, STRIPPING_MODELS, Preset
 from promptkit.spelling import LONE_SURROGATE

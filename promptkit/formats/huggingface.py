@@ -47,9 +47,18 @@ def read_folder(tokenizer_file: Path, name: str) -> Model:
 
 def read_hub(repository: str, revision: str | None) -> Model:
     from huggingface_hub import snapshot_download
+    from tqdm import tqdm
+
+    class NoProgress(tqdm):  # type: ignore[type-arg]
+        """The client would draw a bar at every load, even from its cache."""
+
+        def __init__(self, *args: Any, **kwargs: Any) -> None:
+            super().__init__(*args, **kwargs | {"disable": True})
 
     try:
-        folder = Path(snapshot_download(repository, revision=revision, allow_patterns=_SMALL_FILES))
+        folder = Path(
+            snapshot_download(repository, revision=revision, allow_patterns=_SMALL_FILES, tqdm_class=NoProgress)
+        )
     except Exception as error:  # the client lets the errors of its HTTP library through
         cause = str(error).strip().partition("\n")[0]
         raise ModelError(

@@ -89,7 +89,7 @@ class BlockReader:
     def _write(self, channel: _Channel, text: str) -> None:
         if text:
             from_prompt = self._start - (self._cursor.position - len(text))
-            channel.write(self._grammar.spell(text), len(self._grammar.spell(text[: max(from_prompt, 0)])))
+            channel.write(self._grammar.show(text), len(self._grammar.show(text[: max(from_prompt, 0)])))
 
     def _read_turn(self) -> Reading[None]:
         grammar, cursor, calls = self._grammar, self._cursor, self._grammar.calls

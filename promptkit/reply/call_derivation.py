@@ -10,12 +10,21 @@ from typing import Any, NamedTuple
 from promptkit import probes as p
 from promptkit.atoms import Atoms
 from promptkit.messages import Message
-from promptkit.reply.format import ANY, KIND, CallFormat, JsonArguments, JsonCall, ReplyFormat, TaggedArguments
+from promptkit.reply.format import (
+    ANY,
+    KIND,
+    NAMED_ID,
+    CallFormat,
+    JsonArguments,
+    JsonCall,
+    ReplyFormat,
+    TaggedArguments,
+)
 
 TWO_STRINGS = {p.KEY: p.VALUE, p.OTHER_KEY: p.OTHER_VALUE}
 _TWO_NUMBERS = {p.KEY: 70701, p.OTHER_KEY: 70702}
 _AWKWARD = f"{p.VALUE}<&\n{p.OTHER_VALUE}"
-_SECOND_CALL = {p.OTHER_NAME: p.NAME, p.OTHER_CALL_ID: p.CALL_ID}
+_SECOND_CALL = {p.OTHER_NAME: p.NAME, p.OTHER_CALL_ID: p.CALL_ID, f"functions.{p.NAME}:1": NAMED_ID}
 
 # gpt-oss was trained on more orders of a call's header than its template writes.
 _HARMONY_MARKERS = ("to=functions.", "<|channel|>", "<|message|>")

@@ -37,7 +37,7 @@ class CallReader:
             if not isinstance(arguments, dict):
                 raise Malformed("it is not an object")
             if isinstance(body, JsonCall):
-                call_id = arguments.get(body.id_key, call_id)
+                call_id = arguments.get(body.id_key) if body.id_key else call_id
                 name, arguments = arguments.get(body.name_key), _arguments_of(arguments, body)
             if not (yield from cursor.accept(self._calls.tail)):
                 raise Malformed("it is not closed")

@@ -9,7 +9,7 @@ from promptkit.atoms import Atoms
 from promptkit.messages import Message
 from promptkit.reply.blocks import BlockReader
 from promptkit.reply.call_derivation import TWO_STRINGS, calling, derive_calls
-from promptkit.reply.format import ReplyFormat
+from promptkit.reply.format import NAMED_ID, ReplyFormat
 from promptkit.reply.grammar import Grammar
 
 BodyOf = Callable[[Message], str]
@@ -29,6 +29,7 @@ _THINKS = {"reasoning_content": p.THOUGHT}
 
 def derive_format(body_of: BodyOf, header: str, after_header: str, template_text: str, atoms: Atoms) -> ReplyFormat:
     """`after_header` is the rest of the generation prompt."""
+    body_of = _with_named_ids(body_of)
     before, _, after = body_of(p.ANSWERS).partition(p.ANSWER)
     reply = _reasoning(body_of, before, after_header, atoms) or _mentioned_reasoning(header, template_text)
     reply = replace(reply, header=header if atoms.markers(header) else "", content_close=after.strip())
@@ -48,6 +49,14 @@ def derive_format(body_of: BodyOf, header: str, after_header: str, template_text
         with_calls, call_ends_reasoning=bool(is_open) and reply.reasoning_close not in body_of(p.CALLS)
     )
     return with_calls if _parses_back(with_calls, body_of, atoms) else reply
+
+
+def _with_named_ids(body_of: BodyOf) -> BodyOf:
+    """Where a template prints a call's id and not its name, the id must hold the name."""
+    body = body_of(p.CALLS)
+    if p.NAME in body or p.CALL_ID not in body:
+        return body_of
+    return lambda turn: body_of(turn).replace(p.CALL_ID, NAMED_ID).replace(p.OTHER_CALL_ID, NAMED_ID)
 
 
 def without_switches(text: str, reply: ReplyFormat) -> str:

@@ -6,7 +6,11 @@ there: the call's name, its id, an argument's key, or (`ANY`) any other word.
 
 from dataclasses import dataclass
 
+from promptkit.probes import NAME
+
 ANY = "zqany"
+NAMED_ID = f"functions.{NAME}:0"
+"""Kimi's call id, which is the only place where it names the function."""
 KIND = "zqkind"
 """A word that says whether a value is a string."""
 

@@ -5,31 +5,33 @@ surrogate, which decoded text cannot hold. So only the token counts, and never t
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import regex
 
 from promptkit import probes
 from promptkit.atoms import Atoms
 from promptkit.reply.cursor import Choice, Expected
-from promptkit.reply.format import ANY, KIND, JsonCall, ReplyFormat, TaggedArguments
+from promptkit.reply.format import ANY, KIND, NAMED_ID, JsonCall, ReplyFormat, TaggedArguments
 from promptkit.spelling import LONE_SURROGATE
 
 SPACE = r"\s{0,64}"
 _WORD = r"[\w.:/-]"
 _WILDCARDS = {
+    NAMED_ID: rf"(?P<id>functions\.(?P<name>{_WORD}{{1,128}}):\d{{1,9}})",
     probes.NAME: f"(?P<name>{_WORD}{{1,128}})",
     probes.CALL_ID: f"(?P<id>{_WORD}{{0,128}})",
     probes.KEY: '(?P<key>[^\n<>"\ud800-\udfff]{1,128}?)',
     KIND: r"(?P<kind>\w{1,32})",
     ANY: f"{_WORD}{{1,128}}",
 }
-_PIECES = re.compile(rf"{'|'.join(_WILDCARDS)}|(?<![^\W_])\d+(?![^\W_])|\s+|.", re.DOTALL)
+_PIECES = re.compile(rf"{'|'.join(map(re.escape, _WILDCARDS))}|(?<![^\W_])\d+(?![^\W_])|\s+|.", re.DOTALL)
 _FIRST_STAND_IN, _STAND_INS = 0xD800, 0x800
 
 
 class Grammar:
-    def __init__(self, reply: ReplyFormat, atoms: Atoms) -> None:
+    def __init__(self, reply: ReplyFormat, atoms: Atoms, hidden: Collection[str] = ()) -> None:
+        """`hidden` are the control tokens that decoding leaves out."""
         self.format = reply
         self._atoms = atoms
         self.stand_ins: dict[str, str] = {}
@@ -55,6 +57,7 @@ class Grammar:
             [*filter(None, [self.reasoning_close]), *(loose if reply.call_ends_reasoning else ())]
         )
         self._spellings = {ord(stand_in): token for token, stand_in in self.stand_ins.items()}
+        self._shown = {code: "" if token in hidden else token for code, token in self._spellings.items()}
 
     def mark(self, text: str) -> str:
         """Trusted text, with stand-ins for the control tokens of this format."""
@@ -62,6 +65,10 @@ class Grammar:
 
     def spell(self, text: str) -> str:
         return text if text.isascii() else text.translate(self._spellings)
+
+    def show(self, text: str) -> str:
+        """As `spell`, for content and reasoning."""
+        return text if text.isascii() else text.translate(self._shown)
 
     def source(self, text: str) -> str:
         """A pattern for a text of the format. It is lenient about white space, and takes any number."""

@@ -135,7 +135,7 @@ class _Generator(CodeGenerator):
 
     def visit_Compare(self, node: nodes.Compare, frame: Frame) -> None:
         operands = [node.expr, *(operand.expr for operand in node.ops)]
-        if len(operands) > 2 or not any(isinstance(operand, nodes.Const) for operand in operands):
+        if len(operands) > 2 or not any(map(_is_constant, operands)):
             for operand in node.ops:
                 operand.expr = _call("weigh", operand.expr)
         super().visit_Compare(node, frame)
@@ -160,6 +160,10 @@ class _Generator(CodeGenerator):
 def _call(function: str, argument: nodes.Expr) -> nodes.Expr:
     """A direct call to a function of `_RUNTIME`. No template can spell an `EnvironmentAttribute`."""
     return nodes.Call(nodes.EnvironmentAttribute(function), [argument], [], None, None, lineno=argument.lineno)
+
+
+def _is_constant(node: nodes.Expr) -> bool:
+    return all(map(_is_constant, node.items)) if isinstance(node, nodes.List) else isinstance(node, nodes.Const)
 
 
 def _is_text(node: nodes.Expr) -> bool:

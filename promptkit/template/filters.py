@@ -91,7 +91,7 @@ def check_search(text: str, needle: Any) -> Any:
     return needle
 
 
-def _short(value: Any, limit: int = _SHORT_TEXT) -> Any:
+def _short(value: Any, limit: int) -> Any:
     strings, count = leaves(value)
     if sum(map(len, strings)) + count > limit:
         raise TemplateError(f"The template passes a costly filter more than its budget of {limit:,} characters")
@@ -127,11 +127,15 @@ def _comparable(value: Any) -> Any:
     return weigh(value)
 
 
-def _modest(value: Any) -> Any:
-    """An argument of a filter whose work or result grows faster than its input."""
+def _small_number(value: Any) -> Any:
     if isinstance(value, int):
         check_bits(abs(value))
-    return _short(_comparable(value), _SHORT_TEXT // 10)
+    return _iterable(value)
+
+
+def _modest(value: Any) -> Any:
+    """An argument of a filter whose work or result grows faster than its input."""
+    return _short(_small_number(_comparable(value)), _SHORT_TEXT)
 
 
 def _realigned(function: Function) -> Function:
@@ -210,6 +214,8 @@ FILTERS: dict[str, Function] = {
     **{name: _charged(function) for name, function in _OWN.items()},
     **dict.fromkeys(("from_json", "fromjson"), _charged(lambda value: weigh(_from_json(value)))),
     "wordwrap": _charged(_realigned(DEFAULT_FILTERS["wordwrap"]), _modest),
+    **{name: _charged(DEFAULT_FILTERS[name], _small_number) for name in ("batch", "slice")},
+    "urlize": _charged(DEFAULT_FILTERS["urlize"], lambda value: _short(_modest(value), _SHORT_TEXT // 20)),
     "string": text_of,
     "tojson": tojson,
     "trim": _trim,

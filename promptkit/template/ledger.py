@@ -23,6 +23,8 @@ class Ledger:
         self.sources: list[Source] = [(None, "template", True, ""), (None, "other", False, "")]
         self.strings: list[Traced] = []
         """Every string that was traced, whether or not the template goes on to print it."""
+        self.calls: list[range] = []
+        """The sources of each tool call."""
         self.values = 0
         self.has_trusted_data = False
 
@@ -39,13 +41,19 @@ class Ledger:
         if key == "content" and isinstance(value, list) and not (role in TOOL_ROLES and is_structured(value)):
             return [self._part(part, index, trusted) for part in value]
         if key == "tool_calls":
-            return [self._call(call, index, trusted) for call in value]
+            return [self._whole_call(call, index, trusted) for call in value]
         field: Field = "content" if key == "content" else "reasoning" if key in REASONING_KEYS else "other"
         return self.value(value, index, field, trusted)
 
     def _part(self, part: Message, index: int, trusted: bool) -> Message:
         fields: dict[str, Field] = {"text": "content", "thinking": "reasoning"}
         return {key: self.value(value, index, fields.get(key, "other"), trusted) for key, value in part.items()}
+
+    def _whole_call(self, call: Message, index: int, trusted: bool) -> Message:
+        first = len(self.sources)
+        copy = self._call(call, index, trusted)
+        self.calls.append(range(first, len(self.sources)))
+        return copy
 
     def _call(self, call: Message, index: int, trusted: bool) -> Message:
         fields: dict[str, Field] = {"name": "name", "arguments": "arguments"}

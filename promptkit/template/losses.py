@@ -22,13 +22,17 @@ def find_losses(rendering: Rendering) -> Losses | None:
         return None
     losses = Losses()
     sources = rendering.ledger.sources
+    # Some templates print a call's id in place of its name.
+    shown_calls = {
+        n for call in rendering.ledger.calls if any(n in rendering.spans_by_source for n in call) for n in call
+    }
     for number in doubts:
         message, kind, _, text = sources[number]
         printed = rendering.printed(number)
         if message is None:
             losses.fields += [] if printed else [kind]
         elif kind == "name":
-            losses.calls += [] if printed else [(message, text or "")]
+            losses.calls += [] if number in shown_calls else [(message, text or "")]
         elif not printed or visible_length(printed) < visible_length(text or ""):
             losses.partial.add(message)
     shown = {sources[number][0] for number in rendering.spans_by_source if sources[number][1] == "content"}

@@ -11,7 +11,7 @@ from promptkit.template.ledger import Ledger
 from promptkit.template.template import ChatTemplate
 from promptkit.template.traced import OverBudget, plain
 
-PROBE_SECONDS = 0.4
+PROBE_SECONDS = 0.2
 
 
 class Prober:

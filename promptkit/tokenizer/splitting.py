@@ -9,7 +9,7 @@ from string import ascii_letters
 import regex
 
 from promptkit import patterns
-from promptkit.description import SPACE_SYMBOL, Prefix, PreTokenizer, Replace, Split, ToBytes, Vocabulary
+from promptkit.description import SPACE_SYMBOL, Prefix, PreTokenizer, Replace, ToBytes, Vocabulary
 from promptkit.errors import ModelError
 from promptkit.tokenizer import ascii_splitting
 from promptkit.tokenizer.alphabet import to_symbols

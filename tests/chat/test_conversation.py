@@ -65,6 +65,16 @@ def test_a_tool_result_follows_a_sampled_call(name):
     assert oracle.decode(chat.ids).endswith(whole[whole.index("Oslo") :])
 
 
+@pytest.mark.parametrize(("name", "template"), [("smol", None), ("qwen3", None), ("llama3_1", "llama3")])
+def test_a_tool_result_may_follow_a_turn_with_no_parsed_call(name, template):
+    model = builder(name, template)
+    chat = model.conversation(HI)
+    chat.add_generated(reference_ids(name, "Looking"))
+    chat.add_messages([{"role": "tool", "content": "Rainy"}])
+    whole = model.build_prompt([*HI, assistant("Looking"), {"role": "tool", "content": "Rainy"}]).text
+    assert model.tokenizer.decode(chat.ids, special=True).endswith(whole[whole.index("Looking") :])
+
+
 def test_appended_text_takes_the_right_space_prefix():
     model = builder("llama2", "mistral")
     chat = model.conversation(HI)

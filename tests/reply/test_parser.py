@@ -187,16 +187,41 @@ def test_gpt_oss_calls_parse_in_the_order_that_the_model_writes():
     model, oracle = fitted(material.template("gpt-oss-120b") + "{# <|constrain|> #}")
     text = (
         "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>commentary<|message|>Looking.<|end|>"
-        '<|start|>assistant<|channel|>commentary to=functions.get_weather <|constrain|>json<|message|>{"city":"Oslo"}<|call|>'
+        "<|start|>assistant<|channel|>commentary to=functions.get_weather "
+        '<|constrain|>json<|message|>{"city":"Oslo"}<|call|>'
     )
     reply = model.parse_reply(oracle.encode(text).ids, model.build_prompt(HI, tools=TOOLS))
     assert (reply.reasoning, reply.content, reply.tool_calls[0].arguments) == ("Hm.", "Looking.", {"city": "Oslo"})
 
 
+def test_a_call_may_be_named_only_by_its_id():
+    source = material.template("moonshotai-Kimi-K2").replace("formatted_id }}", "tool_call.id }}")
+    model, oracle = fitted(source)
+    turn = calls(call({"city": "Oslo"}, call_id="functions.get_weather:0"))
+    (sample,) = model.training_samples([*HI, turn], tools=TOOLS)
+    prompt = model.build_prompt(HI, tools=TOOLS)
+    assert source != material.template("moonshotai-Kimi-K2")
+    assert sample.ids == oracle.encode(transformers_text(source, [*HI, turn], tools=TOOLS)).ids
+    (parsed,) = model.parse_reply(sample.ids[len(prompt) :], prompt).tool_calls
+    assert (parsed.id, parsed.name, parsed.arguments) == ("functions.get_weather:0", "get_weather", {"city": "Oslo"})
+
+
+def test_python_notation_parses_only_where_the_template_prints_it():
+    text = '<tool_call>\n{"name": "f", "arguments": {\'on\': True}}\n</tool_call>'
+    source = material.template("Qwen2.5-7B-Instruct")
+    assert parse(text, source.replace("arguments | tojson", "arguments")).tool_calls[0].arguments == {"on": True}
+    assert parse(text, source).errors[0].raw == text
+
+
+def test_a_stray_special_token_is_hidden_as_in_decoding():
+    assert parse("a<|im_start|>b</tool_call>c").content == "ab</tool_call>c"
+
+
 def test_gemma_4_reasons_and_calls_in_its_real_vocabulary():
     model = builder("gemma-4")
     prompt = model.build_prompt(HI, tools=TOOLS, chat_template_kwargs={"enable_thinking": True})
-    text = '<|channel>thought\nHm.\n<channel|><|tool_call>call:get_weather{city:<|"|>a,b}<|"|>,n:{x:[1,<|"|>y<|"|>]}}<tool_call|><|tool_response>'
+    text = "<|channel>thought\nHm.\n<channel|>"
+    text += '<|tool_call>call:get_weather{city:<|"|>a,b}<|"|>,n:{x:[1,<|"|>y<|"|>]}}<tool_call|><|tool_response>'
     reply = model.parse_reply(model.tokenizer.encode(text, parse_special=True), prompt)
     assert (reply.reasoning, reply.tool_calls[0].arguments, reply.finish_reason) == (
         "Hm.",

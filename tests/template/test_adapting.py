@@ -135,6 +135,11 @@ def test_trusted_prefill_opens_the_only_reasoning_block(name, header):
     assert [s.kind for s in prompt.segments if "<think>" in s.text] == ["special"]
 
 
+def test_a_built_in_tool_needs_no_name():
+    tools = [{"type": "code_interpreter"}, *TOOLS]
+    assert build(QWEN25, HI, tools=tools).text == expected(QWEN25, HI, tools=tools)
+
+
 def test_null_in_a_schema_is_printed():
     described = tool()
     described["function"]["parameters"]["properties"]["city"]["default"] = None

@@ -1,11 +1,13 @@
 """A stranger's template and oversized input are refused, in a process capped in time and memory."""
 
+import itertools
 import subprocess
 import sys
 
 import pytest
 
 import promptkit
+from promptkit.template.budget import Budget
 from tests.chats import HI, assistant, user
 from tests.models import builder
 
@@ -20,7 +22,8 @@ except promptkit.PromptkitError as error:
     print(type(error).__name__, error)
 """
 BIG = "{% set big = 'a' * 30000000 %}"
-WIDE = "{% set n = namespace(a=[1], b=[1], t=(1,)) %}{% for i in range(60) %}{% set n.a = [n.a, n.a] %}{% set n.b = [n.b, n.b] %}{% endfor %}"
+WIDE = "{% set n = namespace(a=[1], b=[1], t=(1,)) %}{% for i in range(60) %}"
+WIDE += "{% set n.a = [n.a, n.a] %}{% set n.b = [n.b, n.b] %}{% endfor %}"
 RUNAWAYS = {
     "loops": "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}",
     "filtered loops": "{% for a in range(99999) %}{% for b in range(99999) if false %}{% endfor %}{% endfor %}",
@@ -84,6 +87,17 @@ def test_a_runaway_template_is_refused(name):
     refusal = run_capped("{{ messages[0].content }}" + RUNAWAYS[name])
     assert refusal.startswith("TemplateError")
     assert "runs out of memory" not in refusal
+
+
+def test_one_long_pause_does_not_use_up_the_budget_of_time(monkeypatch):
+    clock = itertools.chain([0.0], itertools.repeat(100.0))
+    monkeypatch.setattr("promptkit.template.budget.thread_time", lambda: next(clock))
+    allowance = Budget(0, 0)
+    allowance.check()
+    allowance.check()
+    clock = itertools.repeat(200.0)
+    with pytest.raises(promptkit.TemplateError, match="budget of time"):
+        allowance.check()
 
 
 def test_input_is_refused_only_past_the_limit():

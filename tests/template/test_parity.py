@@ -69,7 +69,8 @@ OPERATIONS = [
     "('ß<|m|>' | upper)[2:].lower() ~ x.upper().lower() ~ x",
     "('a<|M|> ' + x).capitalize() ~ ('a<|M|>' | capitalize)",
     "('<|m|> a-b' | title)[:5] ~ 'a b'.title() ~ '<|m|>' ~ x ~ (' x(y' | title)",
-    "('<|m|>' + x).center(40, '.') ~ x.ljust(20) ~ x.rjust(20) ~ '<|m|>'.zfill(9) ~ '-<|m|>'.zfill(9) ~ ('<|m|>' | center(9))",
+    "('<|m|>' + x).center(40, '.') ~ x.ljust(20) ~ x.rjust(20) ~ '<|m|>'.zfill(9)",
+    "x ~ '-<|m|>'.zfill(9) ~ ('<|m|>' | center(9))",
     "('a\t<|m|>\n\t' + x).expandtabs(4)",
     "(' <|m|>' + x + ' ') | trim | string | default('z')",
     "missing | default('<|m|>') ~ x",
@@ -93,7 +94,8 @@ BLOCKS = [
     "{% filter lower %}<|M|>{{ x }}{% endfilter %}",
     "{% for c in '<|m|>' + x %}{{ c }}{% endfor %}",
     "{% for i in [[x], '<|m|>'] recursive %}{{ i if i is string else loop(i) }}{% endfor %}",
-    "{% set n = namespace(s='<|') %}{% for i in 'mz' %}{% set n.s = n.s ~ i %}{% break %}{% endfor %}{{ n.s }}|>{{ x }}",
+    "{% set n = namespace(s='<|') %}{% for i in 'mz' %}{% set n.s = n.s ~ i %}{% break %}{% endfor %}"
+    "{{ n.s }}|>{{ x }}",
     "{% generation %}<|m|>{{ x }}{% endgeneration %}{% raw %}<|m|>{% endraw %}",
     "{% set j = joiner('<|m|>') %}{% for i in [x, x] %}{{ j() }}{{ i }}{% endfor %}",
     "{% with a = '<|m|>' %}{% block b scoped %}{{ a }}{{ x }}{% endblock %}{% endwith %}",
@@ -125,7 +127,8 @@ def test_a_number_makes_a_marker_only_if_the_template_chose_it():
 def test_templates_may_change_their_own_copies_and_parse_json():
     source = (
         "{% set seen = [] %}{% set _ = seen.append(messages.pop().content) %}{% set d = '{\"a\": 1}' | from_json %}"
-        "{% set _ = d.update(tools[0]) or tools.pop() %}{{ seen[0] }} {{ d.a }} {{ d.function.name }} {{ ('[2]' | fromjson)[0] }}"
+        "{% set _ = d.update(tools[0]) or tools.pop() %}"
+        "{{ seen[0] }} {{ d.a }} {{ d.function.name }} {{ ('[2]' | fromjson)[0] }}"
     )
     messages, tools = list(HI), list(TOOLS)
     assert promptkit.build_prompt(messages, tools=tools, template=source).text == "Hi 1 get_weather 2"
