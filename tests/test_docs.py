@@ -27,7 +27,7 @@ def pages_with(language):
 
 @pytest.mark.parametrize("page", pages_with("python"))
 def test_python_examples_run(page, tmp_path, request):
-    if "model.gguf" in blocks(page, "python"):
+    if 'Llama("model.gguf"' in blocks(page, "python"):
         (tmp_path / "model.gguf").symlink_to(request.getfixturevalue("smol_gguf"))
     (tmp_path / "example.py").write_text(blocks(page, "python"), encoding="utf-8")
     subprocess.run([sys.executable, "example.py"], cwd=tmp_path, check=True)

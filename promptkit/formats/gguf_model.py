@@ -93,8 +93,7 @@ def _vocabulary(header: "_Header", kind: str, preset: Preset) -> Vocabulary:
     pieces, added = _sort_tokens(header)
     bos_id = header.token(_KEYS.BOS_ID, 1 if by_score else None)
     eos_id = header.token(_KEYS.EOS_ID, 2 if by_score else None)
-    # llama.cpp overrides the key for Gemma 4, whose first conversions had it wrong.
-    add_bos = kind == "gemma4" or header.get(_KEYS.ADD_BOS, bool, preset.add_bos)
+    add_bos = preset.forces_bos or header.get(_KEYS.ADD_BOS, bool, preset.add_bos)
 
     scheme = header.get(_PREPEND_SCHEME, str, "")
     if scheme not in ("", "never", "first", "always"):

@@ -14,6 +14,8 @@ class Preset:
     splits: tuple[str, ...] = ()
     ignore_merges: bool = False
     add_bos: bool = False
+    forces_bos: bool = False
+    """Whatever the file says. llama.cpp does so for Gemma 4, whose first conversions had the key wrong."""
     nfc: bool = False
     byte_level: bool = True
 
@@ -42,7 +44,8 @@ _CJK_BY_SCRIPT = (
 _CJK_AND_MORE = "[\u4e00-\u9fa5\u0800-\u4e00\uac00-\ud7ff]+"
 _WIDE_PUNCTUATION = "\\s?[!-/:-~\uff01-\uff0f\uff1a-\uff5e\u2018-\u201f\u3000-\u3002]+"
 _BLOOM = " ?[^(\\s|.,!?\u2026\u3002\uff0c\u3001\u0964\u06d4\u060c)]+"
-_KIMI_WORDS = p.cased(upper=rf"[{p.UPPER}&&[^\p{{Han}}]]", lower=rf"[{p.LOWER}&&[^\p{{Han}}]]")
+_LINES = r"[^\n]+|\n+"
+_KIMI_WORDS = p.cased(upper=p.UPPER[:-1] + r"&&[^\p{Han}]]", lower=p.LOWER[:-1] + r"&&[^\p{Han}]]")
 _KIMI = rf"[\p{{Han}}]+|{_KIMI_WORDS}|{p.THREE_DIGITS}|{p.SYMBOLS}[\r\n]*|{p.SPACES}"
 _JAIS_SPACES = "".join(rf"\s{{{width}}}(?!\S)|" for width in (512, 256, 128, 64, 32, 16, 8, 4, "1,2")) + r"\s"
 _BAILING = rf"{p.CONTRACTIONS}|{p.LEAD}+\p{{L}}+|\p{{N}}|{p.SYMBOLS}+[\r\n]*|\s*[\r\n]|\s+(?!\S)|\s+"
@@ -93,14 +96,15 @@ _ROWS = {
     "bailingmoe bailingmoe2 llada-moe": Preset((_BAILING,)),
     "seed-coder": Preset((p.QWEN2.replace(rf"{p.SYMBOLS}[\r\n]*", p.SYMBOLS),)),
     "ufakzeka": Preset((p.QWEN2.removeprefix(f"{p.CONTRACTIONS}|"),)),
-    "laguna": Preset((r"[^\n]+|\n+", p.QWEN2)),
+    "laguna": Preset((_LINES, p.QWEN2)),
     "k2-horizon": Preset((p.words(r"[\p{L}\p{M}\u200c\u200d]+", p.THREE_DIGITS),)),
     "kimi-k2": Preset((_KIMI,)),
     "exaone-moe": Preset((_EXAONE_MOE,)),
     "superbpe": Preset((p.DIGITS, p.THOUSANDS.replace(r"\p{N}", r"\d"))),
     "zonos3": Preset((r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]{2,}[\r\n/]*| +(?!\S)",)),
     "chameleon": Preset(_CHAMELEON, add_bos=True),
-    "gemma4 granite-embed-multi-311m sarvam-moe domyn-small": Preset((r"[^\n]+|\n+",), byte_level=False),
+    "gemma4 granite-embed-multi-311m": Preset((_LINES,), forces_bos=True, byte_level=False),
+    "sarvam-moe domyn-small": Preset((_LINES,), byte_level=False),
 }
 PRESETS = {name: preset for names, preset in _ROWS.items() for name in names.split()}
 

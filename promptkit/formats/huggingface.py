@@ -47,13 +47,14 @@ def read_folder(tokenizer_file: Path, name: str) -> Model:
 
 def read_hub(repository: str, revision: str | None) -> Model:
     from huggingface_hub import snapshot_download
-    from tqdm import tqdm
+    from tqdm.auto import tqdm
 
     class NoProgress(tqdm):  # type: ignore[type-arg]
         """The client would draw a bar at every load, even from its cache."""
 
         def __init__(self, *args: Any, **kwargs: Any) -> None:
-            super().__init__(*args, **kwargs | {"disable": True})
+            kwargs["disable"] = True
+            super().__init__(*args, **kwargs)
 
     try:
         folder = Path(

@@ -75,6 +75,8 @@ def _as_tokenizer_json(lexicon: Lexicon, steps: Sequence[PreTokenizer], banned: 
 
 def _step(step: PreTokenizer) -> dict[str, Any]:
     match step:
+        case Split(pattern) if "[:" in pattern or "]&&" in pattern:
+            raise ValueError(f"it reads the character classes of {pattern!r:.80} otherwise")
         case Split(pattern, behavior, invert):
             source = _SCRIPT.sub(r"{sc=\1}", linear_form(pattern))
             return {"type": "Split", "pattern": {"Regex": source}, "behavior": behavior, "invert": invert}

@@ -16,13 +16,16 @@ from promptkit.tokenizer.alphabet import to_symbols
 
 Step = Callable[[str], list[str]]
 
+# Oniguruma, which runs the patterns in `tokenizers`, counts six more characters as part of a word, and no joiners.
+_WORD_END = r"(?![\p{Alphabetic}\p{M}\p{Nd}\p{Pc}²³¹¼½¾])"
 # As written, these rescan a long run from each of its positions. The replacements match the same.
 _LINEAR_FORMS = {
     patterns.THOUSANDS: rf"(?<=\p{{N}})\p{{N}}{{3}}|{patterns.THOUSANDS}",
-    patterns.THOUSANDS_TO_WORD_END: rf"\G(?<=\d)\d{{3}}|(?<!\d){patterns.THOUSANDS_TO_WORD_END}",
+    patterns.THOUSANDS_TO_WORD_END: rf"\G(?<=\d)\d{{3}}|(?<!\d)\d{{1,3}}(?=(?:\d{{3}})*{_WORD_END})",
 }
-# Oniguruma reads `\h` as a hex digit, `(?m)` as dot-matches-all, and `{1,3}+` as a repeated repeat.
-_FOREIGN_SYNTAX = re.compile(r"(?<!\\)\\[hH]|\(\?[a-z]*m|\{\d*,?\d*\}\+")
+# It also reads `\h` as a hex digit, `(?m)` as dot-matches-all and `{1,3}+` as a repeated repeat, and has no
+# set operator but `&&`.
+_FOREIGN_SYNTAX = re.compile(r"(?<!\\)\\[hHwWbB]|\(\?[a-z]*m|\{\d*,?\d*\}\+|(?<!\\)\[[^\]]*?(?<!\\)(?:--|\|\||~~)")
 
 
 def compile_steps(steps: Sequence[PreTokenizer]) -> Step:
@@ -63,7 +66,7 @@ def linear_form(source: str) -> str:
 
 
 def _compile_pattern(source: str) -> regex.Pattern[str]:
-    if foreign := _FOREIGN_SYNTAX.search(source):
+    if foreign := _FOREIGN_SYNTAX.search(linear_form(source)):
         raise ModelError(f"The pre-tokenizer pattern {source!r} uses {foreign[0]!r}, which is not supported.")
     try:
         return regex.compile(linear_form(source), regex.V1 | regex.MULTILINE)

@@ -13,8 +13,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import promptkit
+from promptkit.description import Split
 from promptkit.formats.gguf_presets import PRESETS
-from promptkit.patterns import THOUSANDS
+from promptkit.patterns import THOUSANDS, THOUSANDS_TO_WORD_END
+from promptkit.tokenizer.splitting import compile_steps
 from tests import material
 from tests.chats import FRAGMENTS, mixed_text, user
 from tests.models import ENGINES, builder, edited_folder, gguf_values, llama_ids, reference, reference_ids, write_gguf
@@ -168,8 +170,8 @@ PIPELINES = [
 ]
 
 
-@pytest.mark.parametrize("steps", PIPELINES)
-def test_pre_tokenizer_steps_behave_as_in_tokenizers(tmp_path, steps):
+def with_steps(folder, steps):
+    """Writes a tokenizer.json that has these pre-tokenizer steps, and gives its path."""
     values = telling_vocabulary()
     model = {
         "type": "BPE",
@@ -181,13 +183,36 @@ def test_pre_tokenizer_steps_behave_as_in_tokenizers(tmp_path, steps):
         "pre_tokenizer": {"type": "Sequence", "pretokenizers": steps},
         "normalizer": {"type": "NFKC"},
     }
-    (tmp_path / "tokenizer.json").write_text(json.dumps(content))
-    oracle, encode = (
-        tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json")),
-        promptkit.load(tmp_path).tokenizer.encode,
-    )
-    for text in random_texts(300):
-        assert encode(text) == oracle.encode(text).ids, text
+    (folder / "tokenizer.json").write_text(json.dumps(content))
+    return folder / "tokenizer.json"
+
+
+@pytest.mark.parametrize("steps", PIPELINES)
+def test_pre_tokenizer_steps_behave_as_in_tokenizers(tmp_path, steps):
+    oracle = tokenizers.Tokenizer.from_file(str(with_steps(tmp_path, steps)))
+    for engine in ENGINES:
+        encode = promptkit.load(tmp_path, engine=engine).tokenizer.encode
+        for text in random_texts(300):
+            assert encode(text) == oracle.encode(text).ids, text
+
+
+def test_a_number_ends_where_tokenizers_says_that_a_word_does():
+    known = (chr(code) for code in range(0x20000) if unicodedata.category(chr(code)) not in ("Cn", "Cs", "Co"))
+    text = "".join(f"1234{char} " for char in known)
+    oracle = tokenizers.pre_tokenizers.Split(tokenizers.Regex(THOUSANDS_TO_WORD_END), "isolated")
+    assert compile_steps([Split(THOUSANDS_TO_WORD_END)])(text) == [word for word, _ in oracle.pre_tokenize_str(text)]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "engine"),
+    [
+        *((pattern, "python") for pattern in (r"\w+", r"[^\w\s]", r"\b", r"\h", r"\d{1,3}+", "(?m).", "[a-z||0-9]")),
+        *((pattern, "native") for pattern in ("[[:punct:]]", r"[[\p{Lu}\p{Lo}]&&[^\p{Han}]]+")),
+    ],
+)
+def test_a_pattern_that_the_engine_would_read_otherwise_is_refused(tmp_path, pattern, engine):
+    with pytest.raises(promptkit.ModelError, match="support"):
+        promptkit.load(with_steps(tmp_path, [split(pattern, "Isolated"), BYTES]), engine=engine)
 
 
 METASPACE = {"type": "Metaspace", "replacement": "▁"}
