@@ -19,6 +19,9 @@ _CACHE_BYTES = 16 << 20
 class Engine(Protocol):
     def encode(self, text: str) -> Iterable[int]: ...
 
+    def encode_around(self, texts: Sequence[str], tokens: Sequence[int]) -> list[int]:
+        """The ids of each text on its own, with the next of `tokens` between each two."""
+
 
 class MergeTable:
     """A vocabulary's ranks. They are large, so all of its engines share them."""
@@ -53,6 +56,14 @@ class PythonEngine:
 
     def encode(self, text: str) -> Iterable[int]:
         return chain.from_iterable(map(self._words.__getitem__, self._split(text)))
+
+    def encode_around(self, texts: Sequence[str], tokens: Sequence[int]) -> list[int]:
+        ids = list(self.encode(texts[0])) if texts[0] else []
+        for token, text in zip(tokens, texts[1:], strict=True):
+            ids.append(token)
+            if text:
+                ids += self.encode(text)
+        return ids
 
     def _encode_word(self, word: str) -> tuple[int, ...]:
         if self._to_bytes:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
 import regex
@@ -74,7 +74,7 @@ class RunEncoder:
 
     def __init__(self, vocabulary: Vocabulary, ordinary: Sequence[AddedToken], engine: Engine) -> None:
         self._vocabulary = vocabulary
-        self._encode_plain: Callable[[str], Iterable[int]] = engine.encode
+        self._encode_plain, self._encode_around = engine.encode, engine.encode_around
         self._edits, _ = divide_steps(vocabulary)
         self._raw = _AddedTokens({token.text: token for token in ordinary if not token.normalized})
         normalized = {normalize(vocabulary, vocabulary.prepend + t.text): t for t in ordinary if t.normalized}
@@ -100,14 +100,11 @@ class RunEncoder:
 
     def _encode_simply(self, text: str) -> tuple[int, ...]:
         """The same where no token has flags. It counts for Gemma, in which each line break is an added token."""
-        vocabulary, encode = self._vocabulary, self._encode_plain
-        first, *rest = self._cut(text) if self._ids else (text,)
-        ids = list(encode(normalize(vocabulary, first))) if first else []
-        for token, stretch in zip(rest[::2], rest[1::2], strict=True):
-            ids.append(self._ids[token])
-            if stretch:
-                ids += encode(normalize(vocabulary, stretch))
-        return tuple(ids)
+        parts = self._cut(text) if self._ids else [text]
+        if len(parts) == 1:
+            return tuple(self._encode_plain(normalize(self._vocabulary, text))) if text else ()
+        stretches = [normalize(self._vocabulary, stretch) for stretch in parts[::2]]
+        return tuple(self._encode_around(stretches, [self._ids[token] for token in parts[1::2]]))
 
     def _encode_normalized(self, text: str, place: int) -> Iterable[int]:
         if self._normalized is None:

@@ -265,3 +265,21 @@ def test_offsets_are_those_of_tokenizers(name, text):
 @cache
 def echo(name):
     return builder(name, "{{ eos_token }}x{{ messages[0].content }}{{ eos_token }}")
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("name", ["smol", "gemma3"])
+def test_text_between_ordinary_added_tokens_gives_the_ids_of_tokenizers(tmp_path, name, engine):
+    """With U+FFFF too, in the text and in the vocabulary, since the native engine parts texts with it."""
+
+    def edit(content):
+        vocabulary, added = content["model"]["vocab"], content["added_tokens"]
+        added[:] = [token for token in added if token["content"] in vocabulary]
+        vocabulary["\uffff"] = len(vocabulary)
+        added.append(added[0] | {"id": len(vocabulary), "content": "plugh", "special": False})
+
+    folder = edited_folder(tmp_path, name, edit, lambda config: config.pop("added_tokens_decoder"))
+    oracle = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    encode = promptkit.load(folder, engine=engine).tokenizer.encode
+    for text in random_texts(300, [*FRAGMENTS, *["plugh", "\n"] * 15, *["\uffff"] * 3]):
+        assert encode(text) == oracle.encode(text, add_special_tokens=False).ids, text
