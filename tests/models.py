@@ -13,8 +13,8 @@ import tokenizers
 from transformers.utils.chat_template_utils import render_jinja_template
 
 import promptkit
-from promptkit.formats.gguf_header import read_fields
-from promptkit.template.bundled import BUNDLED
+from promptkit.model.bundled import BUNDLED
+from promptkit.model.gguf_header import read_fields
 from tests import material
 from tests.chats import HI, assistant, call, calls, result, user
 

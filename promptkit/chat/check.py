@@ -39,7 +39,7 @@ def check(setup: Setup) -> list[Finding]:
 
 def write_repaired_copy(setup: Setup, target: Path) -> None:
     """Answers the findings whose right value is certain. A template that was passed in is stored too."""
-    from promptkit.formats.gguf_repair import Repairs, write_repaired
+    from promptkit.model.gguf_repair import Repairs, write_repaired
 
     original = Path(setup.model.name)
     if not original.is_file() or original.suffix == ".json":

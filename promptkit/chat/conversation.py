@@ -12,8 +12,8 @@ from promptkit.chat.prompt import Draft, Prompt
 from promptkit.chat.setup import Setup
 from promptkit.chat.turns import Turn, find_blocks
 from promptkit.errors import MessageError, PromptTooLongError, TemplateError
-from promptkit.ids import token_id
 from promptkit.messages import ASSISTANT_ROLES, TOOL_ROLES, Message, read_request
+from promptkit.model.ids import token_id
 from promptkit.reply.results import Reply
 from promptkit.segments import Injection
 from promptkit.tokenizer.runs import AFTER_TEXT

@@ -11,7 +11,7 @@ from promptkit.chat.options import Options
 from promptkit.chat.prompt import Prompt
 from promptkit.chat.setup import Setup, Source, TemplateChoice, modelless, template_source
 from promptkit.errors import ModelError
-from promptkit.formats.sources import read_model
+from promptkit.model.sources import read_model
 
 MODEL_VARIABLE = "PROMPTKIT_MODEL"
 

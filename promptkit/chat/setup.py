@@ -7,12 +7,12 @@ from pathlib import Path
 from promptkit.atoms import Atoms
 from promptkit.chat.framing import Framing
 from promptkit.chat.profile import Profile, template_text
-from promptkit.description import AddedToken, Model, Vocabulary
 from promptkit.errors import ModelError, TemplateError
-from promptkit.formats.files import read_text
+from promptkit.model.bundled import BUNDLED
+from promptkit.model.description import AddedToken, Model, Vocabulary
+from promptkit.model.files import read_text
 from promptkit.reply.detokenizer import TokenTexts
 from promptkit.spelling import MARKER
-from promptkit.template.bundled import BUNDLED
 from promptkit.template.renderer import Renderer
 from promptkit.template.template import ChatTemplate
 from promptkit.tokenizer import controls

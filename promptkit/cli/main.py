@@ -16,7 +16,7 @@ from promptkit.chat.prompt import Prompt, draft_of
 from promptkit.cli import console
 from promptkit.cli.batch import batch
 from promptkit.errors import MessageError, PromptkitError
-from promptkit.template.bundled import BUNDLED
+from promptkit.model.bundled import BUNDLED
 
 
 class _Commands(click.Group):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Mapping
 from functools import lru_cache
 from typing import Literal
 
-from promptkit.ids import token_id
+from promptkit.model.ids import token_id
 from promptkit.reply.stops import StopFilter
 
 _Utf8Decoder = codecs.getincrementaldecoder("utf-8")

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import regex
 
-from promptkit import patterns
+from promptkit.model import patterns
 
 PATTERNS = frozenset({patterns.GPT2, patterns.LLAMA3, patterns.QWEN2})
 """These match every character, and always cut between a visible character and a space."""

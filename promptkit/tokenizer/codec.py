@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from typing import Self
 
-from promptkit.description import SPACE_SYMBOL, AddedToken, Vocabulary
+from promptkit.model.description import SPACE_SYMBOL, AddedToken, Vocabulary
 from promptkit.segments import Mark
 from promptkit.spelling import any_of
 from promptkit.tokenizer import controls

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from promptkit.description import SPACE_SYMBOL, AddedToken
+from promptkit.model.description import SPACE_SYMBOL, AddedToken
 from promptkit.spelling import END_TOKENS, MARKER, WHITE_SPACE, any_of
 from promptkit.tokenizer.lexicon import Lexicon
 

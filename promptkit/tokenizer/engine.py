@@ -5,8 +5,8 @@ from functools import cached_property
 from itertools import chain
 from typing import Protocol
 
-from promptkit.description import PreTokenizer, ToBytes, Vocabulary
 from promptkit.errors import MessageError, ModelError
+from promptkit.model.description import PreTokenizer, ToBytes, Vocabulary
 from promptkit.spelling import any_of
 from promptkit.tokenizer.alphabet import byte_token, to_symbols
 from promptkit.tokenizer.cache import IdCache

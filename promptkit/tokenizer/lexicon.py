@@ -4,7 +4,7 @@ import re
 from functools import cached_property
 from weakref import WeakValueDictionary
 
-from promptkit.description import SPACE_SYMBOL, Vocabulary
+from promptkit.model.description import SPACE_SYMBOL, Vocabulary
 from promptkit.tokenizer.alphabet import ALPHABET, to_bytes, to_symbols
 from promptkit.tokenizer.engine import Engine, MergeTable
 

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from promptkit.description import PreTokenizer, Split, ToBytes
 from promptkit.errors import ModelError
+from promptkit.model.description import PreTokenizer, Split, ToBytes
 from promptkit.tokenizer.engine import Engine
 from promptkit.tokenizer.lexicon import Lexicon
 from promptkit.tokenizer.splitting import linear_form

@@ -5,7 +5,7 @@ from itertools import accumulate, pairwise
 
 import regex
 
-from promptkit.description import SPACE_SYMBOL
+from promptkit.model.description import SPACE_SYMBOL
 from promptkit.segments import Mark, Span
 from promptkit.spelling import WHITE_SPACE
 from promptkit.tokenizer.codec import Codec

@@ -7,7 +7,7 @@ from itertools import chain
 
 import regex
 
-from promptkit.description import AddedToken, Prefix, PreTokenizer, Replace, Split, Vocabulary
+from promptkit.model.description import AddedToken, Prefix, PreTokenizer, Replace, Split, Vocabulary
 from promptkit.spelling import WHITE_SPACE, any_of
 from promptkit.tokenizer.engine import Engine
 

@@ -8,9 +8,9 @@ from string import ascii_letters
 
 import regex
 
-from promptkit import patterns
-from promptkit.description import SPACE_SYMBOL, Prefix, PreTokenizer, Replace, ToBytes, Vocabulary
 from promptkit.errors import ModelError
+from promptkit.model import patterns
+from promptkit.model.description import SPACE_SYMBOL, Prefix, PreTokenizer, Replace, ToBytes, Vocabulary
 from promptkit.tokenizer import ascii_splitting
 from promptkit.tokenizer.alphabet import to_symbols
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from promptkit.errors import MessageError
-from promptkit.ids import token_id
 from promptkit.limits import MAX_CHARACTERS
+from promptkit.model.ids import token_id
 from promptkit.spelling import without_surrogates
 from promptkit.tokenizer.codec import Codec
 

@@ -5,7 +5,7 @@ from click.testing import CliRunner
 
 import promptkit
 from promptkit.cli.main import main
-from promptkit.template.bundled import BUNDLED
+from promptkit.model.bundled import BUNDLED
 from tests import material
 from tests.chats import HI
 from tests.models import builder, gguf_values, llama_ids, write_gguf

@@ -13,9 +13,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import promptkit
-from promptkit.description import Split
-from promptkit.formats.gguf_presets import PRESETS
-from promptkit.patterns import THOUSANDS, THOUSANDS_TO_WORD_END
+from promptkit.model.description import Split
+from promptkit.model.gguf_presets import PRESETS
+from promptkit.model.patterns import THOUSANDS, THOUSANDS_TO_WORD_END
 from promptkit.tokenizer.splitting import compile_steps
 from tests import material
 from tests.chats import FRAGMENTS, mixed_text, user

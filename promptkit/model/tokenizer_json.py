@@ -5,8 +5,10 @@ from typing import Any
 
 import regex
 
-from promptkit import patterns
-from promptkit.description import (
+from promptkit.errors import ModelError
+from promptkit.limits import MAX_TOKEN_ID
+from promptkit.model import patterns
+from promptkit.model.description import (
     SPACE_SYMBOL,
     AddedToken,
     Normalizer,
@@ -18,8 +20,6 @@ from promptkit.description import (
     UnicodeForm,
     Vocabulary,
 )
-from promptkit.errors import ModelError
-from promptkit.limits import MAX_TOKEN_ID
 
 Json = dict[str, Any]
 

@@ -11,7 +11,7 @@ import numpy as np
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, GGUFValueType, GGUFWriter, Keys, TokenType
 
 from promptkit.errors import ModelError
-from promptkit.formats.gguf_header import Field, Tensor, read_fields, read_tensors
+from promptkit.model.gguf_header import Field, Tensor, read_fields, read_tensors
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ import re
 from pathlib import Path
 from typing import Any
 
-from promptkit.description import Model
 from promptkit.errors import ModelError
-from promptkit.formats import huggingface
-from promptkit.formats.files import first_bytes
+from promptkit.model import huggingface
+from promptkit.model.description import Model
+from promptkit.model.files import first_bytes
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _FILE_SUFFIXES = (".gguf", ".json", ".bin", ".safetensors", ".model", ".jinja")
@@ -46,7 +46,7 @@ def _read_path(path: Path) -> Model:
             raise ModelError(f"{path} has no tokenizer.json. {hint}")
         return huggingface.read_folder(path / "tokenizer.json", str(path))
     if first_bytes(path).startswith(b"GGUF") or path.suffix.lower() == ".gguf":
-        from promptkit.formats.gguf_model import read_gguf
+        from promptkit.model.gguf_model import read_gguf
 
         return read_gguf(path)
     if path.suffix.lower() == ".json":

@@ -6,7 +6,7 @@ where it runs an approximation, and llama.cpp's otherwise.
 
 from dataclasses import dataclass
 
-from promptkit import patterns as p
+from promptkit.model import patterns as p
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,7 +1,7 @@
 import pytest
 
 import promptkit
-from promptkit.template.bundled import BUNDLED
+from promptkit.model.bundled import BUNDLED
 from tests import material
 from tests.chats import HI, assistant, system, user
 from tests.models import auto_tokenizer, builder, llama_ids, transformers_text

@@ -5,7 +5,8 @@ import warnings
 from pathlib import Path
 from typing import Any, TypeVar
 
-from promptkit.description import (
+from promptkit.errors import ModelError
+from promptkit.model.description import (
     SPACE_SYMBOL,
     AddedToken,
     Model,
@@ -18,10 +19,9 @@ from promptkit.description import (
     UnicodeForm,
     Vocabulary,
 )
-from promptkit.errors import ModelError
-from promptkit.formats.gguf_constants import Keys, TokenType
-from promptkit.formats.gguf_header import read_fields
-from promptkit.formats.gguf_presets import PRESETS, STRIPPING_MODELS, Preset
+from promptkit.model.gguf_constants import Keys, TokenType
+from promptkit.model.gguf_header import read_fields
+from promptkit.model.gguf_presets import PRESETS, STRIPPING_MODELS, Preset
 from promptkit.spelling import LONE_SURROGATE
 
 T = TypeVar("T")

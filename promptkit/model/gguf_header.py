@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from promptkit.errors import ModelError
-from promptkit.formats.files import first_bytes, reading
-from promptkit.formats.gguf_constants import GGUF_DEFAULT_ALIGNMENT, GGUFValueType, Keys
+from promptkit.model.files import first_bytes, reading
+from promptkit.model.gguf_constants import GGUF_DEFAULT_ALIGNMENT, GGUFValueType, Keys
 
 _FORMATS = {
     GGUFValueType.UINT8: "B",

@@ -7,10 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from promptkit.description import Model, Vocabulary
 from promptkit.errors import ModelError
-from promptkit.formats.files import read_json, read_text
-from promptkit.formats.tokenizer_json import Json, Unsupported, added_token, read_vocabulary
+from promptkit.model.description import Model, Vocabulary
+from promptkit.model.files import read_json, read_text
+from promptkit.model.tokenizer_json import Json, Unsupported, added_token, read_vocabulary
 
 _NAMED_TEMPLATES = "additional_chat_templates"
 _SMALL_FILES = [

@@ -1,1 +1,0 @@
-"""The only readers of model files: each gives a format-neutral description."""
