@@ -9,7 +9,6 @@ from promptkit.chat.check import Finding, check
 from promptkit.chat.conversation import Conversation
 from promptkit.chat.escaping import escape
 from promptkit.chat.fitting import build_within_budget
-from promptkit.chat.options import Options, read_job
 from promptkit.chat.prompt import Prompt, draft_of
 from promptkit.chat.replies import Stop
 from promptkit.chat.setup import Setup, TemplateChoice
@@ -17,6 +16,7 @@ from promptkit.chat.training import training_samples
 from promptkit.reply.detokenizer import Detokenizer
 from promptkit.reply.parser import ReplyParser
 from promptkit.reply.results import Reply
+from promptkit.request.options import Options, read_job
 from promptkit.tokenizer.tokenizer import Tokenizer
 
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from promptkit import probes as p
 from promptkit.chat.profile import Profile
 from promptkit.chat.setup import Setup
 from promptkit.errors import ModelError, PromptkitError
-from promptkit.messages import Request
+from promptkit.request import probes as p
+from promptkit.request.messages import Request
 from promptkit.spelling import MARKER
 
 _REPAIR = "For a GGUF file, `promptkit check MODEL --fix OUT.gguf` writes a repaired copy."

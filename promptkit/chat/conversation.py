@@ -4,17 +4,17 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from promptkit import probes
 from promptkit.chat import pipeline, replies
 from promptkit.chat.fitting import build_within_budget
-from promptkit.chat.options import Job
 from promptkit.chat.prompt import Draft, Prompt
 from promptkit.chat.setup import Setup
 from promptkit.chat.turns import Turn, find_blocks
 from promptkit.errors import MessageError, PromptTooLongError, TemplateError
-from promptkit.messages import ASSISTANT_ROLES, TOOL_ROLES, Message, read_request
 from promptkit.model.ids import token_id
 from promptkit.reply.results import Reply
+from promptkit.request import probes
+from promptkit.request.messages import ASSISTANT_ROLES, TOOL_ROLES, Message, read_request
+from promptkit.request.options import Job
 from promptkit.segments import Injection
 from promptkit.tokenizer.runs import AFTER_TEXT
 

@@ -1,11 +1,11 @@
 """Meeting `max_prompt_tokens` by dropping the oldest turns."""
 
-from promptkit.chat.options import Job
 from promptkit.chat.pipeline import build
 from promptkit.chat.prompt import Draft
 from promptkit.chat.setup import Setup
 from promptkit.errors import PromptTooLongError
-from promptkit.messages import SYSTEM_ROLES, TOOL_ROLES, Message
+from promptkit.request.messages import SYSTEM_ROLES, TOOL_ROLES, Message
+from promptkit.request.options import Job
 
 
 def build_within_budget(setup: Setup, job: Job) -> Draft:

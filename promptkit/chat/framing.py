@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 
-from promptkit import probes as p
 from promptkit.atoms import Atoms
-from promptkit.messages import TOOL_ROLES, Message
+from promptkit.request import probes as p
+from promptkit.request.messages import TOOL_ROLES, Message
 from promptkit.spelling import END_TOKENS, any_of
 from promptkit.template.probing import Prober
 

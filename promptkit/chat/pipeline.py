@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from promptkit.chat.options import Job
 from promptkit.chat.prompt import Draft
 from promptkit.chat.setup import Setup
 from promptkit.errors import InjectionError
+from promptkit.request.options import Job
 from promptkit.template.rendering import Rendering
 from promptkit.tokenizer.codec import Codec
 

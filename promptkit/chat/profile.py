@@ -5,11 +5,11 @@ from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import Any
 
-from promptkit import probes as p
 from promptkit.atoms import Atoms
 from promptkit.chat.framing import Framing
 from promptkit.reply.derivation import derive_format
 from promptkit.reply.grammar import Grammar
+from promptkit.request import probes as p
 from promptkit.template.renderer import Renderer
 from promptkit.tokenizer.codec import Codec
 

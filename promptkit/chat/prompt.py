@@ -10,7 +10,7 @@ from promptkit.chat.profile import Style
 from promptkit.chat.setup import Setup
 from promptkit.chat.turns import Turn, find_owners, find_turns
 from promptkit.errors import MessageError, ModelError
-from promptkit.messages import Request
+from promptkit.request.messages import Request
 from promptkit.segments import Injection, Mark, Segment, Span
 from promptkit.template.rendering import Rendering
 from promptkit.tokenizer.offsets import offsets

@@ -6,12 +6,12 @@ from typing import Any
 from promptkit.chat.prompt import Draft
 from promptkit.chat.setup import Setup
 from promptkit.chat.turns import find_blocks
-from promptkit.messages import function_of
 from promptkit.reply.blocks import BlockReader
 from promptkit.reply.detokenizer import Detokenizer
 from promptkit.reply.grammar import Grammar
 from promptkit.reply.parser import ReplyParser
 from promptkit.reply.stops import read_stops
+from promptkit.request.messages import function_of
 from promptkit.spelling import END_TOKENS
 
 Stop = str | Iterable[str] | None

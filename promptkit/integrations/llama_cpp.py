@@ -15,10 +15,10 @@ import llama_cpp
 
 from promptkit.chat.builder import PromptBuilder
 from promptkit.chat.loading import load
-from promptkit.chat.options import Options
 from promptkit.chat.prompt import Prompt
 from promptkit.errors import MessageError, PromptTooLongError
 from promptkit.reply.results import Delta
+from promptkit.request.options import Options
 
 __all__ = ["ChatHandler"]
 

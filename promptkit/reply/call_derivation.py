@@ -7,9 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from promptkit import probes as p
 from promptkit.atoms import Atoms
-from promptkit.messages import Message
 from promptkit.reply.format import (
     ANY,
     KIND,
@@ -20,6 +18,8 @@ from promptkit.reply.format import (
     ReplyFormat,
     TaggedArguments,
 )
+from promptkit.request import probes as p
+from promptkit.request.messages import Message
 
 TWO_STRINGS = {p.KEY: p.VALUE, p.OTHER_KEY: p.OTHER_VALUE}
 _TWO_NUMBERS = {p.KEY: 70701, p.OTHER_KEY: 70702}

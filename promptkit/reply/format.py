@@ -6,7 +6,7 @@ there: the call's name, its id, an argument's key, or (`ANY`) any other word.
 
 from dataclasses import dataclass
 
-from promptkit.probes import NAME
+from promptkit.request.probes import NAME
 
 ANY = "zqany"
 NAMED_ID = f"functions.{NAME}:0"

@@ -9,10 +9,10 @@ from collections.abc import Collection, Iterable
 
 import regex
 
-from promptkit import probes
 from promptkit.atoms import Atoms
 from promptkit.reply.cursor import Choice, Expected
 from promptkit.reply.format import ANY, KIND, NAMED_ID, JsonCall, ReplyFormat, TaggedArguments
+from promptkit.request import probes
 from promptkit.spelling import LONE_SURROGATE
 
 SPACE = r"\s{0,64}"

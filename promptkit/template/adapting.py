@@ -5,7 +5,15 @@ from collections.abc import Callable
 from typing import Any
 
 from promptkit.errors import MessageError
-from promptkit.messages import REASONING_KEYS, SYSTEM_ROLES, TOOL_ROLES, Message, function_of, is_structured, read_value
+from promptkit.request.messages import (
+    REASONING_KEYS,
+    SYSTEM_ROLES,
+    TOOL_ROLES,
+    Message,
+    function_of,
+    is_structured,
+    read_value,
+)
 from promptkit.template.capabilities import ABSENT, Capabilities, with_content
 from promptkit.template.ledger import ROLES
 from promptkit.template.printing import json_text, sole_origin, with_origin

@@ -4,9 +4,9 @@ import json
 from functools import cached_property
 from typing import Any
 
-from promptkit import probes as p
-from promptkit.messages import PART_TYPES, Message
-from promptkit.probes import ANSWERS, ASKS, CALLS, FOLLOWS_UP, RETURNS, call, says
+from promptkit.request import probes as p
+from promptkit.request.messages import PART_TYPES, Message
+from promptkit.request.probes import ANSWERS, ASKS, CALLS, FOLLOWS_UP, RETURNS, call, says
 from promptkit.template.probing import Prober
 
 ABSENT: Any = object()

@@ -4,7 +4,7 @@ import sys
 from typing import Any, Literal
 
 from promptkit.errors import MessageError
-from promptkit.messages import KNOWN_ROLES, REASONING_KEYS, TOOL_ROLES, Message, is_structured
+from promptkit.request.messages import KNOWN_ROLES, REASONING_KEYS, TOOL_ROLES, Message, is_structured
 from promptkit.template.traced import TEMPLATE, Traced, concat, uniform
 from promptkit.trusted import Trusted, pieces_of
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from promptkit.errors import PromptkitError
-from promptkit.messages import Message, Request
-from promptkit.probes import TOOLS
+from promptkit.request.messages import Message, Request
+from promptkit.request.probes import TOOLS
 from promptkit.template.budget import Budget
 from promptkit.template.ledger import Ledger
 from promptkit.template.template import ChatTemplate

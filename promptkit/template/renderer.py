@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from promptkit.errors import MessageError, TemplateError
-from promptkit.messages import ASSISTANT_ROLES, Message, Request
+from promptkit.request.messages import ASSISTANT_ROLES, Message, Request
 from promptkit.spelling import MARKER
 from promptkit.template.adapting import Adapter
 from promptkit.template.budget import BASE_SECONDS, Budget

@@ -113,7 +113,7 @@ class _Reader:
                 if self._characters <= MAX_CHARACTERS:
                     return given.copy()
 
-        from promptkit.schema import check_message
+        from promptkit.request.schema import check_message
 
         place = f"messages[{index}]"
         message = self.copy(given, place)
@@ -130,7 +130,7 @@ class _Reader:
         return message
 
     def tools(self, given: Any) -> list[Any]:
-        from promptkit.schema import check_tools
+        from promptkit.request.schema import check_tools
 
         tools: list[Any] = self.copy(given, "tools")
         check_tools(tools)

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from promptkit.messages import Message
+from promptkit.request.messages import Message
 
 WORD = re.compile("zq[a-z]+")
 # Words that no template writes, and that survive its escaping.

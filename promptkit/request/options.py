@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypedDict
 
 from promptkit.errors import MessageError
-from promptkit.messages import ASSISTANT_ROLES, Request, read_request
+from promptkit.request.messages import ASSISTANT_ROLES, Request, read_request
 
 
 class Options(TypedDict, total=False):
