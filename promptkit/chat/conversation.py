@@ -8,9 +8,9 @@ from promptkit.chat import pipeline, replies
 from promptkit.chat.fitting import build_within_budget
 from promptkit.chat.prompt import Draft, Prompt
 from promptkit.chat.setup import Setup
-from promptkit.chat.turns import Turn, find_blocks
 from promptkit.errors import MessageError, PromptTooLongError, TemplateError
 from promptkit.model.ids import token_id
+from promptkit.render.turns import Turn, find_blocks
 from promptkit.reply.results import Reply
 from promptkit.request import probes
 from promptkit.request.messages import ASSISTANT_ROLES, TOOL_ROLES, Message, read_request

@@ -6,11 +6,11 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from promptkit.atoms import Atoms
-from promptkit.chat.framing import Framing
+from promptkit.render.framing import Framing
+from promptkit.render.renderer import Renderer
 from promptkit.reply.derivation import derive_format
 from promptkit.reply.grammar import Grammar
 from promptkit.request import probes as p
-from promptkit.template.renderer import Renderer
 from promptkit.tokenizer.codec import Codec
 
 _REMEMBERED_VARIABLES, _MAX_REMEMBERED_LENGTH = 16, 10_000

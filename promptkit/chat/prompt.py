@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from promptkit.chat import masks
 from promptkit.chat.profile import Style
 from promptkit.chat.setup import Setup
-from promptkit.chat.turns import Turn, find_owners, find_turns
 from promptkit.errors import MessageError, ModelError
+from promptkit.render.turns import Turn, find_owners, find_turns
 from promptkit.request.messages import Request
 from promptkit.segments import Injection, Mark, Segment, Span
 from promptkit.template.rendering import Rendering

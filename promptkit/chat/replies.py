@@ -5,7 +5,7 @@ from typing import Any
 
 from promptkit.chat.prompt import Draft
 from promptkit.chat.setup import Setup
-from promptkit.chat.turns import find_blocks
+from promptkit.render.turns import find_blocks
 from promptkit.reply.blocks import BlockReader
 from promptkit.reply.detokenizer import Detokenizer
 from promptkit.reply.grammar import Grammar

@@ -5,15 +5,15 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from promptkit.atoms import Atoms
-from promptkit.chat.framing import Framing
 from promptkit.chat.profile import Profile, template_text
 from promptkit.errors import ModelError, TemplateError
 from promptkit.model.bundled import BUNDLED
 from promptkit.model.description import AddedToken, Model, Vocabulary
 from promptkit.model.files import read_text
+from promptkit.render.framing import Framing
+from promptkit.render.renderer import Renderer
 from promptkit.reply.detokenizer import TokenTexts
 from promptkit.spelling import MARKER
-from promptkit.template.renderer import Renderer
 from promptkit.template.template import ChatTemplate
 from promptkit.tokenizer import controls
 from promptkit.tokenizer.codec import Codec

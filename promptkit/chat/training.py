@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 
 from promptkit.chat import pipeline
 from promptkit.chat.fitting import build_within_budget
-from promptkit.chat.framing import Framing
 from promptkit.chat.prompt import Draft
 from promptkit.chat.setup import Setup
-from promptkit.chat.turns import Turn, find_turns
 from promptkit.errors import MessageError, PromptTooLongError, TemplateError
+from promptkit.render.framing import Framing
+from promptkit.render.losses import visible_length
+from promptkit.render.turns import Turn, find_turns
 from promptkit.request.messages import ASSISTANT_ROLES
 from promptkit.request.options import Job
 from promptkit.segments import Span
-from promptkit.template.losses import visible_length
 from promptkit.template.rendering import Rendering
 from promptkit.template.traced import TEMPLATE
 

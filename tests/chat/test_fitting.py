@@ -1,7 +1,7 @@
 import pytest
 
 import promptkit
-from promptkit.template.renderer import Renderer
+from promptkit.render.renderer import Renderer
 from tests import material
 from tests.chats import ROUND_TRIP, assistant, system, user
 from tests.models import builder, reference_ids, transformers_text

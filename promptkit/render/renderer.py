@@ -6,14 +6,14 @@ from functools import partial
 from typing import Any
 
 from promptkit.errors import MessageError, TemplateError
+from promptkit.render.adapting import Adapter
+from promptkit.render.capabilities import Capabilities
+from promptkit.render.losses import Losses, find_losses
+from promptkit.render.probing import PROBE_SECONDS, Prober, render_as_given
 from promptkit.request.messages import ASSISTANT_ROLES, Message, Request
 from promptkit.spelling import MARKER
-from promptkit.template.adapting import Adapter
 from promptkit.template.budget import BASE_SECONDS, Budget
-from promptkit.template.capabilities import Capabilities
 from promptkit.template.ledger import Ledger
-from promptkit.template.losses import Losses, find_losses
-from promptkit.template.probing import PROBE_SECONDS, Prober, render_as_given
 from promptkit.template.rendering import Rendering
 from promptkit.template.template import ChatTemplate
 from promptkit.template.traced import TEMPLATE, Traced, plain

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from promptkit.errors import MessageError
+from promptkit.render.capabilities import ABSENT, Capabilities, with_content
 from promptkit.request.messages import (
     REASONING_KEYS,
     SYSTEM_ROLES,
@@ -14,7 +15,6 @@ from promptkit.request.messages import (
     is_structured,
     read_value,
 )
-from promptkit.template.capabilities import ABSENT, Capabilities, with_content
 from promptkit.template.ledger import ROLES
 from promptkit.template.printing import json_text, sole_origin, with_origin
 from promptkit.template.traced import TEMPLATE, UNKNOWN, concat, uniform

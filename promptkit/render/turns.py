@@ -9,8 +9,8 @@ from bisect import bisect_left
 from collections import deque
 from dataclasses import dataclass
 
-from promptkit.chat.framing import Framing, Header
 from promptkit.errors import TemplateError
+from promptkit.render.framing import Framing, Header
 from promptkit.request.messages import ASSISTANT_ROLES
 from promptkit.spelling import any_of
 from promptkit.template.rendering import Rendering

@@ -4,10 +4,10 @@ import json
 from functools import cached_property
 from typing import Any
 
+from promptkit.render.probing import Prober
 from promptkit.request import probes as p
 from promptkit.request.messages import PART_TYPES, Message
 from promptkit.request.probes import ANSWERS, ASKS, CALLS, FOLLOWS_UP, RETURNS, call, says
-from promptkit.template.probing import Prober
 
 ABSENT: Any = object()
 
