@@ -5,8 +5,8 @@ from promptkit.chat.builder import PromptBuilder
 from promptkit.chat.check import Finding
 from promptkit.chat.conversation import Conversation
 from promptkit.chat.loading import build_prompt, load
-from promptkit.chat.prompt import Prompt
 from promptkit.errors import InjectionError, MessageError, ModelError, PromptkitError, PromptTooLongError, TemplateError
+from promptkit.prompt.prompt import Prompt
 from promptkit.reply.detokenizer import Detokenizer
 from promptkit.reply.parser import ReplyParser
 from promptkit.reply.results import Delta, MalformedCall, Reply, ToolCall

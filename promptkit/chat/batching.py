@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal
 
-from promptkit.chat.prompt import Prompt, draft_of
 from promptkit.errors import MessageError
+from promptkit.prompt.prompt import Prompt, draft_of
 
 if TYPE_CHECKING:
     import numpy as np

@@ -7,16 +7,16 @@ from typing import Any, Literal, Unpack
 from promptkit.chat import replies
 from promptkit.chat.check import Finding, check
 from promptkit.chat.conversation import Conversation
-from promptkit.chat.escaping import escape
-from promptkit.chat.fitting import build_within_budget
-from promptkit.chat.prompt import Prompt, draft_of
 from promptkit.chat.replies import Stop
-from promptkit.chat.setup import Setup, TemplateChoice
 from promptkit.chat.training import training_samples
+from promptkit.prompt.fitting import build_within_budget
+from promptkit.prompt.prompt import Prompt, draft_of
+from promptkit.prompt.setup import Setup, TemplateChoice
 from promptkit.reply.detokenizer import Detokenizer
 from promptkit.reply.parser import ReplyParser
 from promptkit.reply.results import Reply
 from promptkit.request.options import Options, read_job
+from promptkit.tokenizer.escaping import escape
 from promptkit.tokenizer.tokenizer import Tokenizer
 
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from promptkit.chat.profile import Profile
-from promptkit.chat.setup import Setup
 from promptkit.errors import ModelError, PromptkitError
+from promptkit.prompt.profile import Profile
+from promptkit.prompt.setup import Setup
 from promptkit.request import probes as p
 from promptkit.request.messages import Request
 from promptkit.spelling import MARKER

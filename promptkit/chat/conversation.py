@@ -4,12 +4,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from promptkit.chat import pipeline, replies
-from promptkit.chat.fitting import build_within_budget
-from promptkit.chat.prompt import Draft, Prompt
-from promptkit.chat.setup import Setup
+from promptkit.chat import replies
 from promptkit.errors import MessageError, PromptTooLongError, TemplateError
 from promptkit.model.ids import token_id
+from promptkit.prompt import pipeline
+from promptkit.prompt.fitting import build_within_budget
+from promptkit.prompt.prompt import Draft, Prompt
+from promptkit.prompt.setup import Setup
 from promptkit.render.turns import Turn, find_blocks
 from promptkit.reply.results import Reply
 from promptkit.request import probes

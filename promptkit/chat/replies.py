@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
-from promptkit.chat.prompt import Draft
-from promptkit.chat.setup import Setup
+from promptkit.prompt.prompt import Draft
+from promptkit.prompt.setup import Setup
 from promptkit.render.turns import find_blocks
 from promptkit.reply.blocks import BlockReader
 from promptkit.reply.detokenizer import Detokenizer

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from promptkit.chat import pipeline
-from promptkit.chat.fitting import build_within_budget
-from promptkit.chat.prompt import Draft
-from promptkit.chat.setup import Setup
 from promptkit.errors import MessageError, PromptTooLongError, TemplateError
+from promptkit.prompt import pipeline
+from promptkit.prompt.fitting import build_within_budget
+from promptkit.prompt.prompt import Draft
+from promptkit.prompt.setup import Setup
 from promptkit.render.framing import Framing
 from promptkit.render.losses import visible_length
 from promptkit.render.turns import Turn, find_turns

@@ -10,9 +10,9 @@ import click
 
 from promptkit.chat.builder import PromptBuilder
 from promptkit.chat.loading import MODEL_VARIABLE, load
-from promptkit.chat.setup import TemplateChoice
 from promptkit.errors import MessageError
 from promptkit.limits import MAX_CHARACTERS
+from promptkit.prompt.setup import TemplateChoice
 from promptkit.spelling import printable
 
 Command = TypeVar("Command", bound=Callable[..., Any])

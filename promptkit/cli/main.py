@@ -9,14 +9,14 @@ from typing import IO, Any
 
 import click
 
-from promptkit.chat import display
 from promptkit.chat.check import write_repaired_copy
 from promptkit.chat.loading import builder_for, load
-from promptkit.chat.prompt import Prompt, draft_of
 from promptkit.cli import console
 from promptkit.cli.batch import batch
 from promptkit.errors import MessageError, PromptkitError
 from promptkit.model.bundled import BUNDLED
+from promptkit.prompt import display
+from promptkit.prompt.prompt import Prompt, draft_of
 
 
 class _Commands(click.Group):

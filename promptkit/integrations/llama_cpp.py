@@ -15,8 +15,8 @@ import llama_cpp
 
 from promptkit.chat.builder import PromptBuilder
 from promptkit.chat.loading import load
-from promptkit.chat.prompt import Prompt
 from promptkit.errors import MessageError, PromptTooLongError
+from promptkit.prompt.prompt import Prompt
 from promptkit.reply.results import Delta
 from promptkit.request.options import Options
 

@@ -8,9 +8,9 @@ import torch
 from transformers import StoppingCriteriaList
 
 from promptkit.chat.builder import PromptBuilder
-from promptkit.chat.prompt import Prompt
 from promptkit.chat.replies import Stop
 from promptkit.errors import MessageError
+from promptkit.prompt.prompt import Prompt
 from promptkit.reply.results import Delta, Reply
 
 __all__ = ["Streamer"]

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from promptkit.chat.prompt import Draft
-from promptkit.chat.setup import Setup
 from promptkit.errors import InjectionError
+from promptkit.prompt.prompt import Draft
+from promptkit.prompt.setup import Setup
 from promptkit.request.options import Job
 from promptkit.template.rendering import Rendering
 from promptkit.tokenizer.codec import Codec

@@ -5,10 +5,10 @@ from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from promptkit.chat import masks
-from promptkit.chat.profile import Style
-from promptkit.chat.setup import Setup
 from promptkit.errors import MessageError, ModelError
+from promptkit.prompt import masks
+from promptkit.prompt.profile import Style
+from promptkit.prompt.setup import Setup
 from promptkit.render.turns import Turn, find_owners, find_turns
 from promptkit.request.messages import Request
 from promptkit.segments import Injection, Mark, Segment, Span
@@ -160,7 +160,7 @@ class Prompt:
         return f"<Prompt, {size}: {self.text[:60]!r}{'...' if len(self.text) > 60 else ''}>"
 
     def _repr_html_(self) -> str:
-        from promptkit.chat.display import to_html
+        from promptkit.prompt.display import to_html
 
         return to_html(self._draft)
 

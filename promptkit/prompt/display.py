@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
 
-from promptkit.chat.prompt import Draft
 from promptkit.errors import TemplateError
+from promptkit.prompt.prompt import Draft
 from promptkit.spelling import printable
 from promptkit.template.traced import TEMPLATE
 

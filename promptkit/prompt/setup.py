@@ -5,11 +5,11 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from promptkit.atoms import Atoms
-from promptkit.chat.profile import Profile, template_text
 from promptkit.errors import ModelError, TemplateError
 from promptkit.model.bundled import BUNDLED
 from promptkit.model.description import AddedToken, Model, Vocabulary
 from promptkit.model.files import read_text
+from promptkit.prompt.profile import Profile, template_text
 from promptkit.render.framing import Framing
 from promptkit.render.renderer import Renderer
 from promptkit.reply.detokenizer import TokenTexts

@@ -1,0 +1,1 @@
+"""Turns a rendering into a `Prompt`."""
