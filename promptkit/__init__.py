@@ -1,6 +1,5 @@
 """Chat messages to exact, injection-proof token ids, and generated ids back to a clean stream."""
 
-from promptkit.chat.batching import pad_batch
 from promptkit.chat.builder import PromptBuilder
 from promptkit.chat.check import Finding
 from promptkit.chat.conversation import Conversation
@@ -12,6 +11,7 @@ from promptkit.reply.parser import ReplyParser
 from promptkit.reply.results import Delta, MalformedCall, Reply, ToolCall
 from promptkit.segments import Injection, Segment
 from promptkit.tokenizer.tokenizer import Tokenizer
+from promptkit.training.batching import pad_batch
 from promptkit.trusted import Trusted
 
 __all__ = [

@@ -8,7 +8,6 @@ from promptkit.chat import replies
 from promptkit.chat.check import Finding, check
 from promptkit.chat.conversation import Conversation
 from promptkit.chat.replies import Stop
-from promptkit.chat.training import training_samples
 from promptkit.prompt.fitting import build_within_budget
 from promptkit.prompt.prompt import Prompt, draft_of
 from promptkit.prompt.setup import Setup, TemplateChoice
@@ -18,6 +17,7 @@ from promptkit.reply.results import Reply
 from promptkit.request.options import Options, read_job
 from promptkit.tokenizer.escaping import escape
 from promptkit.tokenizer.tokenizer import Tokenizer
+from promptkit.training.samples import training_samples
 
 
 class PromptBuilder:

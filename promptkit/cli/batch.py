@@ -14,9 +14,9 @@ import click
 
 from promptkit.chat.builder import PromptBuilder
 from promptkit.cli import console
-from promptkit.cli.tables import Row, open_table
 from promptkit.errors import MessageError, ModelError, PromptkitError
 from promptkit.spelling import LONE_SURROGATE
+from promptkit.training.tables import Row, open_table
 
 Chunk = list[tuple[int, str]]
 

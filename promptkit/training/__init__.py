@@ -1,0 +1,1 @@
+"""Turns data sets into training samples."""
