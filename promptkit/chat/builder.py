@@ -8,9 +8,9 @@ from promptkit.chat import replies
 from promptkit.chat.check import Finding, check
 from promptkit.chat.conversation import Conversation
 from promptkit.chat.replies import Stop
+from promptkit.prompt.chat_model import Setup, TemplateChoice
 from promptkit.prompt.fitting import build_within_budget
 from promptkit.prompt.prompt import Prompt, draft_of
-from promptkit.prompt.setup import Setup, TemplateChoice
 from promptkit.reply.detokenizer import Detokenizer
 from promptkit.reply.parser import ReplyParser
 from promptkit.reply.results import Reply

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Literal
 
 from promptkit.errors import ModelError, PromptkitError
-from promptkit.prompt.profile import Profile
-from promptkit.prompt.setup import Setup
+from promptkit.prompt.chat_model import Setup
+from promptkit.prompt.chat_syntax import Profile
 from promptkit.request import probes as p
 from promptkit.request.messages import Request
 from promptkit.spelling import MARKER

@@ -8,9 +8,9 @@ from promptkit.chat import replies
 from promptkit.errors import MessageError, PromptTooLongError, TemplateError
 from promptkit.model.ids import token_id
 from promptkit.prompt import pipeline
+from promptkit.prompt.chat_model import Setup
 from promptkit.prompt.fitting import build_within_budget
 from promptkit.prompt.prompt import Draft, Prompt
-from promptkit.prompt.setup import Setup
 from promptkit.render.turns import Turn, find_blocks
 from promptkit.reply.results import Reply
 from promptkit.request import probes

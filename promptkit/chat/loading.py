@@ -9,8 +9,8 @@ from typing import Any, Literal, Unpack
 from promptkit.chat.builder import PromptBuilder
 from promptkit.errors import ModelError
 from promptkit.model.sources import read_model
+from promptkit.prompt.chat_model import Setup, Source, TemplateChoice, modelless, template_source
 from promptkit.prompt.prompt import Prompt
-from promptkit.prompt.setup import Setup, Source, TemplateChoice, modelless, template_source
 from promptkit.request.options import Options
 
 MODEL_VARIABLE = "PROMPTKIT_MODEL"

@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from typing import Any
 
+from promptkit.prompt.chat_model import Setup
 from promptkit.prompt.prompt import Draft
-from promptkit.prompt.setup import Setup
 from promptkit.render.turns import find_blocks
 from promptkit.reply.blocks import BlockReader
 from promptkit.reply.detokenizer import Detokenizer
-from promptkit.reply.grammar import Grammar
 from promptkit.reply.parser import ReplyParser
+from promptkit.reply.patterns import Grammar
 from promptkit.reply.stops import read_stops
 from promptkit.request.messages import function_of
 from promptkit.spelling import END_TOKENS

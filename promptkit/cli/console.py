@@ -12,7 +12,7 @@ from promptkit.chat.builder import PromptBuilder
 from promptkit.chat.loading import MODEL_VARIABLE, load
 from promptkit.errors import MessageError
 from promptkit.limits import MAX_CHARACTERS
-from promptkit.prompt.setup import TemplateChoice
+from promptkit.prompt.chat_model import TemplateChoice
 from promptkit.spelling import printable
 
 Command = TypeVar("Command", bound=Callable[..., Any])

@@ -1,9 +1,9 @@
 """Meeting `max_prompt_tokens` by dropping the oldest turns."""
 
 from promptkit.errors import PromptTooLongError
+from promptkit.prompt.chat_model import Setup
 from promptkit.prompt.pipeline import build
 from promptkit.prompt.prompt import Draft
-from promptkit.prompt.setup import Setup
 from promptkit.request.messages import SYSTEM_ROLES, TOOL_ROLES, Message
 from promptkit.request.options import Job
 

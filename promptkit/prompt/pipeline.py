@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from promptkit.errors import InjectionError
+from promptkit.prompt.chat_model import Setup
 from promptkit.prompt.prompt import Draft
-from promptkit.prompt.setup import Setup
 from promptkit.request.options import Job
 from promptkit.template.rendering import Rendering
 from promptkit.tokenizer.codec import Codec

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from promptkit.errors import MessageError, ModelError
 from promptkit.prompt import masks
-from promptkit.prompt.profile import Style
-from promptkit.prompt.setup import Setup
+from promptkit.prompt.chat_model import Setup
+from promptkit.prompt.chat_syntax import Style
 from promptkit.render.turns import Turn, find_owners, find_turns
 from promptkit.request.messages import Request
 from promptkit.segments import Injection, Mark, Segment, Span

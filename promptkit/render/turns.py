@@ -10,7 +10,7 @@ from collections import deque
 from dataclasses import dataclass
 
 from promptkit.errors import TemplateError
-from promptkit.render.framing import Framing, Header
+from promptkit.render.turn_syntax import Framing, Header
 from promptkit.request.messages import ASSISTANT_ROLES
 from promptkit.spelling import any_of
 from promptkit.template.rendering import Rendering

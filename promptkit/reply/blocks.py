@@ -7,9 +7,9 @@ from typing import Any
 
 from promptkit.reply.calls import CallReader
 from promptkit.reply.cursor import Choice, Cursor, Expected, Reading
-from promptkit.reply.format import JsonCall
-from promptkit.reply.grammar import CallGrammar, Grammar
+from promptkit.reply.patterns import CallGrammar, Grammar
 from promptkit.reply.results import Delta, MalformedCall, ToolCall
+from promptkit.reply.syntax import JsonCall
 from promptkit.reply.values import Malformed
 from promptkit.spelling import LONE_SURROGATE
 

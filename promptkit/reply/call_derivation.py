@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from promptkit.atoms import Atoms
-from promptkit.reply.format import (
+from promptkit.reply.syntax import (
     ANY,
     KIND,
     NAMED_ID,

@@ -7,8 +7,8 @@ from typing import Any
 import regex
 
 from promptkit.reply.cursor import Choice, Cursor, Reading
-from promptkit.reply.format import JsonCall, TaggedArguments
-from promptkit.reply.grammar import CallGrammar, Grammar
+from promptkit.reply.patterns import CallGrammar, Grammar
+from promptkit.reply.syntax import JsonCall, TaggedArguments
 from promptkit.reply.values import LiteralReader, Malformed, exactly, parse_json, parse_literal, relaxed_value, typed
 
 Call = tuple[str, str, dict[str, Any]]

@@ -7,8 +7,8 @@ from dataclasses import replace
 from promptkit.atoms import Atoms
 from promptkit.reply.blocks import BlockReader
 from promptkit.reply.call_derivation import TWO_STRINGS, calling, derive_calls
-from promptkit.reply.format import NAMED_ID, ReplyFormat
-from promptkit.reply.grammar import Grammar
+from promptkit.reply.patterns import Grammar
+from promptkit.reply.syntax import NAMED_ID, ReplyFormat
 from promptkit.request import probes as p
 from promptkit.request.messages import Message
 

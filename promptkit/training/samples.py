@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 from promptkit.errors import MessageError, PromptTooLongError, TemplateError
 from promptkit.prompt import pipeline
+from promptkit.prompt.chat_model import Setup
 from promptkit.prompt.fitting import build_within_budget
 from promptkit.prompt.prompt import Draft
-from promptkit.prompt.setup import Setup
-from promptkit.render.framing import Framing
 from promptkit.render.losses import visible_length
+from promptkit.render.turn_syntax import Framing
 from promptkit.render.turns import Turn, find_turns
 from promptkit.request.messages import ASSISTANT_ROLES
 from promptkit.request.options import Job

@@ -9,9 +9,9 @@ from promptkit.errors import ModelError, TemplateError
 from promptkit.model.bundled import BUNDLED
 from promptkit.model.description import AddedToken, Model, Vocabulary
 from promptkit.model.files import read_text
-from promptkit.prompt.profile import Profile, template_text
-from promptkit.render.framing import Framing
+from promptkit.prompt.chat_syntax import Profile, template_text
 from promptkit.render.renderer import Renderer
+from promptkit.render.turn_syntax import Framing
 from promptkit.reply.detokenizer import TokenTexts
 from promptkit.spelling import MARKER
 from promptkit.template.template import ChatTemplate

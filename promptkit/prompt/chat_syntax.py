@@ -6,10 +6,10 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from promptkit.atoms import Atoms
-from promptkit.render.framing import Framing
 from promptkit.render.renderer import Renderer
+from promptkit.render.turn_syntax import Framing
 from promptkit.reply.derivation import derive_format
-from promptkit.reply.grammar import Grammar
+from promptkit.reply.patterns import Grammar
 from promptkit.request import probes as p
 from promptkit.tokenizer.codec import Codec
 

@@ -11,7 +11,7 @@ import regex
 
 from promptkit.atoms import Atoms
 from promptkit.reply.cursor import Choice, Expected
-from promptkit.reply.format import ANY, KIND, NAMED_ID, JsonCall, ReplyFormat, TaggedArguments
+from promptkit.reply.syntax import ANY, KIND, NAMED_ID, JsonCall, ReplyFormat, TaggedArguments
 from promptkit.request import probes
 from promptkit.spelling import LONE_SURROGATE
 
