@@ -8,13 +8,13 @@ from promptkit.chat import replies
 from promptkit.chat.check import Finding, check
 from promptkit.chat.conversation import Conversation
 from promptkit.chat.replies import Stop
-from promptkit.prompt.chat_model import Setup, TemplateChoice
+from promptkit.prompt.chat_model import ChatModel, TemplateChoice
 from promptkit.prompt.fitting import build_within_budget
-from promptkit.prompt.prompt import Prompt, draft_of
+from promptkit.prompt.prompt import Prompt, data_of
 from promptkit.reply.detokenizer import Detokenizer
 from promptkit.reply.parser import ReplyParser
 from promptkit.reply.results import Reply
-from promptkit.request.options import Options, read_job
+from promptkit.request.options import Options, read_build_request
 from promptkit.tokenizer.escaping import escape
 from promptkit.tokenizer.tokenizer import Tokenizer
 from promptkit.training.samples import training_samples
@@ -23,8 +23,8 @@ from promptkit.training.samples import training_samples
 class PromptBuilder:
     """Made by `promptkit.load`. It is safe to share between threads, and its pickle is self-contained."""
 
-    def __init__(self, setup: Setup) -> None:
-        self._setup = setup
+    def __init__(self, model: ChatModel) -> None:
+        self._model = model
 
     def build_prompt(
         self,
@@ -41,7 +41,7 @@ class PromptBuilder:
         strict: bool = True,
         max_prompt_tokens: int | None = None,
     ) -> Prompt:
-        """The prompt for OpenAI-style `messages`, in which no data can become a control token.
+        """The prompt for OpenAI-syntax `messages`, in which no data can become a control token.
 
         Args:
             add_generation_prompt: by default, yes unless the last message is the assistant's.
@@ -53,45 +53,45 @@ class PromptBuilder:
             strict: whether input that the template drops is an error, or only a note.
             max_prompt_tokens: drop the oldest turns until the prompt fits.
         """
-        job = read_job(
+        job = read_build_request(
             messages, tools, documents, add_generation_prompt, continue_final_message, chat_template_kwargs,
             add_bos, on_injection, trusted_roles, strict, max_prompt_tokens,
         )  # fmt: skip
-        return Prompt(build_within_budget(self._setup, job))
+        return Prompt(build_within_budget(self._model, job))
 
     def training_samples(self, messages: Sequence[Any], **options: Unpack[Options]) -> list[Prompt]:
         """Prompts that train each assistant turn once, in the context that it would really have."""
-        return list(map(Prompt, training_samples(self._setup, read_job(messages, **options))))
+        return list(map(Prompt, training_samples(self._model, read_build_request(messages, **options))))
 
     def conversation(self, messages: Sequence[Any], **options: Unpack[Options]) -> Conversation:
         """A conversation whose ids only ever grow, and which keeps sampled ids exactly as sampled."""
-        return Conversation(self._setup, read_job(messages, **options))
+        return Conversation(self._model, read_build_request(messages, **options))
 
     def with_template(self, template: TemplateChoice) -> "PromptBuilder":
         """A builder for another template that shares this one's vocabulary."""
-        return PromptBuilder(self._setup.with_template(template))
+        return PromptBuilder(self._model.with_template(template))
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
-        return Tokenizer(self._setup.codec)
+        return Tokenizer(self._model.codec)
 
     @property
     def control_ids(self) -> frozenset[int]:
         """The tokens that data can never become."""
-        return self._setup.codec.control_ids
+        return self._model.codec.control_ids
 
     @property
     def eog_ids(self) -> frozenset[int]:
         """The tokens that end a generation."""
-        return self._setup.end_ids
+        return self._model.end_ids
 
     def escape(self, text: str) -> str:
         """For servers that accept only text: the same to the eye, but no control token can be parsed in it."""
-        return escape(self._setup.codec, text)
+        return escape(self._model.codec, text)
 
     def detokenizer(self, prompt: Prompt | None = None, *, stop: Stop = (), special: bool = False) -> Detokenizer:
         """A stream that turns the ids generated after `prompt` into text."""
-        return replies.detokenizer(self._setup, None if prompt is None else draft_of(prompt), stop, special)
+        return replies.detokenizer(self._model, None if prompt is None else data_of(prompt), stop, special)
 
     def stream_text(
         self, ids: Iterable[int], prompt: Prompt | None = None, *, stop: Stop = (), special: bool = False
@@ -108,7 +108,7 @@ class PromptBuilder:
 
     def reply_parser(self, prompt: Prompt | None = None, *, stop: Stop = ()) -> ReplyParser:
         """A stream that parses the ids generated after `prompt` into content, reasoning and tool calls."""
-        return replies.reply_parser(self._setup, None if prompt is None else draft_of(prompt), stop)
+        return replies.reply_parser(self._model, None if prompt is None else data_of(prompt), stop)
 
     def parse_reply(
         self, ids: Iterable[int], prompt: Prompt | None = None, *, stop: Stop = (), finished: bool = False
@@ -124,10 +124,10 @@ class PromptBuilder:
 
     def check(self) -> list[Finding]:
         """What is wrong with the model's files, and what its template supports."""
-        return check(self._setup)
+        return check(self._model)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return PromptBuilder, (self._setup,)
+        return PromptBuilder, (self._model,)
 
     def __repr__(self) -> str:
-        return f"<PromptBuilder for {self._setup.model.name}>"
+        return f"<PromptBuilder for {self._model.description.name}>"

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from promptkit.errors import ModelError, PromptkitError
-from promptkit.prompt.chat_model import Setup
+from promptkit.prompt.chat_model import ChatModel
 from promptkit.prompt.chat_syntax import Profile
 from promptkit.request import probes as p
 from promptkit.request.messages import Request
@@ -24,45 +24,45 @@ class Finding:
     fix: str
 
 
-def check(setup: Setup) -> list[Finding]:
-    findings = list(_vocabulary_findings(setup))
+def check(model: ChatModel) -> list[Finding]:
+    findings = list(_vocabulary_findings(model))
     try:
-        profile = setup.profile(setup.choose(False))
+        profile = model.profile(model.choose(False))
         if profile.renderer.prober({}).text(p.ASKS, generate=True) is None:
             profile.renderer.render(Request([p.ASKS]), generate=True)  # for its error
     except PromptkitError as error:
-        code = "broken-template" if setup.sources else "no-template"
+        code = "broken-template" if model.sources else "no-template"
         return [*findings, Finding(code, "error", str(error), "Pass template= to load, or --template to the command.")]
-    with_tools = setup.profile(setup.choose(True)) if len(setup.working_renderers) == len(setup.sources) else profile
-    return [*findings, *_template_findings(setup, profile), *_support_findings(profile, with_tools)]
+    with_tools = model.profile(model.choose(True)) if len(model.working_renderers) == len(model.sources) else profile
+    return [*findings, *_template_findings(model, profile), *_support_findings(profile, with_tools)]
 
 
-def write_repaired_copy(setup: Setup, target: Path) -> None:
+def write_repaired_copy(model: ChatModel, target: Path) -> None:
     """Answers the findings whose right value is certain. A template that was passed in is stored too."""
     from promptkit.model.gguf_repair import Repairs, write_repaired
 
-    original = Path(setup.model.name)
+    original = Path(model.description.name)
     if not original.is_file() or original.suffix == ".json":
         raise ModelError(f"Only a GGUF file can be repaired, and {original} is not one.")
-    source = setup.source
-    if _omits_bos(setup):
-        source = "{{ bos_token }}{# a line of its own, so that what follows is trimmed as before #}\n" + setup.sources[
+    source = model.source
+    if _omits_bos(model):
+        source = "{{ bos_token }}{# a line of its own, so that what follows is trimmed as before #}\n" + model.sources[
             "default"
         ].removeprefix("\ufeff")
-    undeclared = _undeclared_terminators(setup)
-    write_repaired(original, target, Repairs(frozenset(_mistyped(setup)), next(iter(undeclared), None), source))
+    undeclared = _undeclared_terminators(model)
+    write_repaired(original, target, Repairs(frozenset(_mistyped(model)), next(iter(undeclared), None), source))
 
 
-def _vocabulary_findings(setup: Setup) -> Iterator[Finding]:
-    if setup.model.lacks_pre_tokenizer:
+def _vocabulary_findings(model: ChatModel) -> Iterator[Finding]:
+    if model.description.lacks_pre_tokenizer:
         yield Finding(
             "missing-pre-tokenizer",
             "error",
             "The file does not name its pre-tokenizer, so its ids may differ from those of training.",
             "Convert the model again with a current llama.cpp, or load its tokenizer.json.",
         )
-    if setup.codec.vocabulary.bos_id is None:
-        is_written = any("bos_token" in source for source in setup.sources.values())
+    if model.codec.vocabulary.bos_id is None:
+        is_written = any("bos_token" in source for source in model.sources.values())
         yield Finding(
             "missing-bos",
             "warning" if is_written else "info",
@@ -72,23 +72,23 @@ def _vocabulary_findings(setup: Setup) -> Iterator[Finding]:
         )
 
 
-def _template_findings(setup: Setup, profile: Profile) -> Iterator[Finding]:
-    spell = setup.codec.lexicon.spelling
-    if _omits_bos(setup):
+def _template_findings(model: ChatModel, profile: Profile) -> Iterator[Finding]:
+    spell = model.codec.lexicon.spelling
+    if _omits_bos(model):
         yield Finding(
             "bos-not-written",
             "warning",
             "The file asks for a BOS token at the start, and the template writes none.",
             f"Pass add_bos=True to build_prompt. {_REPAIR}",
         )
-    if mistyped := _mistyped(setup):
+    if mistyped := _mistyped(model):
         yield Finding(
             "mistyped-marker",
             "error",
             f"These markers are typed as normal tokens, so other tools split them: {_listed(map(spell, mistyped))}.",
             f"promptkit treats them as control tokens. {_REPAIR}",
         )
-    if undeclared := _undeclared_terminators(setup):
+    if undeclared := _undeclared_terminators(model):
         yield Finding(
             "terminator-not-eos",
             "warning",
@@ -98,9 +98,9 @@ def _template_findings(setup: Setup, profile: Profile) -> Iterator[Finding]:
     chat = profile.renderer.prober({}).text(p.ASKS, p.ANSWERS, p.FOLLOWS_UP, generate=True) or ""
     with_tools = profile.renderer.prober({}).text(p.ASKS, p.CALLS, p.RETURNS) or ""
     unprotected = [
-        m for m in MARKER.findall(setup.codec.control_pattern.sub(" ", chat + with_tools)) if not p.WORD.search(m)
+        m for m in MARKER.findall(model.codec.control_pattern.sub(" ", chat + with_tools)) if not p.WORD.search(m)
     ]
-    if unprotected or not setup.codec.control_pattern.search(chat.partition(p.QUESTION)[2]):
+    if unprotected or not model.codec.control_pattern.search(chat.partition(p.QUESTION)[2]):
         named = (
             f"These markers are plain text in this vocabulary: {_listed(unprotected)}."
             if unprotected
@@ -115,7 +115,7 @@ def _template_findings(setup: Setup, profile: Profile) -> Iterator[Finding]:
 
 
 def _support_findings(profile: Profile, with_tools: Profile) -> Iterator[Finding]:
-    can, reply = profile.renderer.capabilities, profile.style({}).grammar.format
+    can, reply = profile.renderer.capabilities, profile.syntax({}).patterns.syntax
     prober = profile.renderer.prober({})
     prompted, finished = prober.text(p.ASKS, generate=True), prober.text(p.ASKS, p.ANSWERS) or ""
     later = prober.text(p.ASKS, p.ANSWERS, p.FOLLOWS_UP, generate=True) or ""
@@ -135,7 +135,7 @@ def _support_findings(profile: Profile, with_tools: Profile) -> Iterator[Finding
         ),
         (
             "call-parsing",
-            with_tools.style({}).grammar.format.calls is not None,
+            with_tools.syntax({}).patterns.syntax.calls is not None,
             "tool calls in a format that can be parsed",
             "Calls in a reply stay plain content: parse them yourself.",
         ),
@@ -151,22 +151,22 @@ def _listed(tokens: Iterable[str]) -> str:
     return ", ".join(dict.fromkeys(tokens))
 
 
-def _omits_bos(setup: Setup) -> bool:
-    vocabulary = setup.codec.vocabulary
-    if vocabulary.bos_id not in vocabulary.leading_ids or "default" not in setup.sources:
+def _omits_bos(model: ChatModel) -> bool:
+    vocabulary = model.codec.vocabulary
+    if vocabulary.bos_id not in vocabulary.leading_ids or "default" not in model.sources:
         return False
-    text = setup.renderer("default").prober({}).text(p.ASKS, generate=True)
-    return text is not None and setup.model.token_variables["bos_token"] not in text.partition(p.QUESTION)[0]
+    text = model.renderer("default").prober({}).text(p.ASKS, generate=True)
+    return text is not None and model.description.token_variables["bos_token"] not in text.partition(p.QUESTION)[0]
 
 
-def _mistyped(setup: Setup) -> list[int]:
-    return sorted(setup.codec.control_ids - setup.codec.lexicon.added.keys())
+def _mistyped(model: ChatModel) -> list[int]:
+    return sorted(model.codec.control_ids - model.codec.lexicon.added.keys())
 
 
-def _undeclared_terminators(setup: Setup) -> list[int]:
-    controls = setup.codec.controls
+def _undeclared_terminators(model: ChatModel) -> list[int]:
+    controls = model.codec.controls
     return [
         controls[text].id
-        for text in setup.terminators
-        if text in controls and controls[text].id not in setup.model.end_ids
+        for text in model.terminators
+        if text in controls and controls[text].id not in model.description.end_ids
     ]

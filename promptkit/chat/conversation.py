@@ -8,14 +8,14 @@ from promptkit.chat import replies
 from promptkit.errors import MessageError, PromptTooLongError, TemplateError
 from promptkit.model.ids import token_id
 from promptkit.prompt import pipeline
-from promptkit.prompt.chat_model import Setup
+from promptkit.prompt.chat_model import ChatModel
 from promptkit.prompt.fitting import build_within_budget
-from promptkit.prompt.prompt import Draft, Prompt
+from promptkit.prompt.prompt import Prompt, PromptData
 from promptkit.render.turns import Turn, find_blocks
 from promptkit.reply.results import Reply
 from promptkit.request import probes
 from promptkit.request.messages import ASSISTANT_ROLES, TOOL_ROLES, Message, read_request
-from promptkit.request.options import Job
+from promptkit.request.options import BuildRequest
 from promptkit.segments import Injection
 from promptkit.tokenizer.runs import AFTER_TEXT
 
@@ -28,16 +28,16 @@ class Conversation:
     A call that raises changes nothing. One conversation is for one thread at a time.
     """
 
-    def __init__(self, setup: Setup, job: Job) -> None:
+    def __init__(self, model: ChatModel, job: BuildRequest) -> None:
         if not (job.generate or job.leave_open):
             raise MessageError("A conversation starts where the model is to speak. End with a user or tool message.")
-        self._setup = setup
-        self._draft = build_within_budget(setup, job)
+        self._model = model
+        self._data = build_within_budget(model, job)
         self._job = job
-        self._kept = list(self._draft.rendering.roles)
-        self._ids = self._draft.ids.copy()
+        self._kept = list(self._data.rendering.roles)
+        self._ids = self._data.ids.copy()
         self._mask = [0] * len(self._ids)
-        self._injections = self._draft.injections
+        self._injections = self._data.injections
         self._sampled: list[int] = []
         self._reply: Reply | None = None
 
@@ -59,15 +59,15 @@ class Conversation:
     @property
     def prompt(self) -> Prompt:
         """Stands for the current turn in `detokenizer` and `reply_parser`. Its ids are not the conversation's."""
-        return Prompt(self._draft)
+        return Prompt(self._data)
 
     def add_generated(self, ids: Iterable[int]) -> Reply:
         """Appends sampled ids, and returns the turn so far. A turn that was cut off may be continued."""
         new = list(map(token_id, ids))
         sampled = self._sampled + new
-        if not self._setup.end_ids.isdisjoint(sampled[:-1]):
+        if not self._model.end_ids.isdisjoint(sampled[:-1]):
             raise MessageError("These ids go on past an end-of-generation token. Stop sampling at builder.eog_ids.")
-        parser = replies.reply_parser(self._setup, self._draft, ())
+        parser = replies.reply_parser(self._model, self._data, ())
         for token in sampled:
             parser.push(token)
         parser.flush()
@@ -84,48 +84,48 @@ class Conversation:
         if any(message["role"] in ASSISTANT_ROLES for message in read.messages):
             raise MessageError("An assistant's turn is added as ids, with add_generated.")
         earlier = self._job.request.messages[: -1 if self._job.leave_open else None]
-        can = self._setup.renderer(self._setup.choose(bool(self._job.request.tools))).capabilities
+        can = self._model.renderer(self._model.choose(bool(self._job.request.tools))).capabilities
         history = [*earlier, _stand_in(self._reply, read.messages, bool(can.argument_forms)), *read.messages]
         kept = [*(index for index in self._kept if index < len(earlier)), *range(len(earlier), len(history))]
         job = replace(self._job, request=replace(self._job.request, messages=history), generate=True, leave_open=False)
 
-        draft = pipeline.build(self._setup, job, kept)
-        new = self._bridge(draft, len(earlier))
+        data = pipeline.build(self._model, job, kept)
+        new = self._bridge(data, len(earlier))
         if job.max_tokens is not None and len(self._ids) + len(new) > job.max_tokens:
             raise PromptTooLongError(
                 f"The conversation needs {len(self._ids) + len(new)} tokens, and max_prompt_tokens is "
                 f"{job.max_tokens}. Its ids only grow, so start a new one."
             )
-        self._job, self._kept, self._draft, self._sampled, self._reply = job, kept, draft, [], None
-        self._injections = tuple(dict.fromkeys(self._injections + draft.injections))
+        self._job, self._kept, self._data, self._sampled, self._reply = job, kept, data, [], None
+        self._injections = tuple(dict.fromkeys(self._injections + data.injections))
         self._ids += new
         self._mask += [0] * len(new)
 
-    def _bridge(self, draft: Draft, index: int) -> list[int]:
-        """The ids that the template puts after the generated turn, which is `index` in the draft."""
-        turns = [turn for turn in draft.turns if turn.message == index]
+    def _bridge(self, data: PromptData, index: int) -> list[int]:
+        """The ids that the template puts after the generated turn, which is `index` in the data."""
+        turns = [turn for turn in data.turns if turn.message == index]
         if len(turns) != 1:
             raise TemplateError(
                 f"The template does not keep this turn in one piece, so nothing can be appended. {_REBUILD}"
             )
-        turn, text, codec = turns[0], draft.rendering.text, self._setup.codec
-        _check_appendable(draft, turn)
-        start, skip = self._resume_point(draft, turn)
-        marks = [(first - start, end - start, token) for first, end, token in draft.marks if first >= start]
+        turn, text, codec = turns[0], data.rendering.text, self._model.codec
+        _check_appendable(data, turn)
+        start, skip = self._resume_point(data, turn)
+        marks = [(first - start, end - start, token) for first, end, token in data.marks if first >= start]
         return codec.encode(text[start:], marks, AFTER_TEXT)[skip:]
 
-    def _resume_point(self, draft: Draft, turn: Turn) -> tuple[int, int]:
-        """Where in the draft's text the sampled ids leave off, and how many ids from there they already hold."""
-        setup, framing, text = self._setup, draft.style.framing, draft.rendering.text
+    def _resume_point(self, data: PromptData, turn: Turn) -> tuple[int, int]:
+        """Where in the data's text the sampled ids leave off, and how many ids from there they already hold."""
+        model, turn_syntax, text = self._model, data.syntax.turns, data.rendering.text
         at_terminator = turn.end - len(turn.terminator)
         last = (
-            setup.codec.lexicon.spelling(self._sampled[-1])
-            if self._sampled and self._sampled[-1] in setup.end_ids
+            model.codec.lexicon.spelling(self._sampled[-1])
+            if self._sampled and self._sampled[-1] in model.end_ids
             else ""
         )
-        answer, call = framing.after_answer, framing.after_call
+        answer, call = turn_syntax.after_answer, turn_syntax.after_call
         if not last:
-            spelled = b"".join(setup.codec.bytes_of(token, True) for token in self._sampled[-len(turn.terminator) :])
+            spelled = b"".join(model.codec.bytes_of(token, True) for token in self._sampled[-len(turn.terminator) :])
             if turn.terminator and spelled.rstrip().endswith(turn.terminator.encode()):
                 return turn.end, 0
             words = text.rfind(probes.ANSWER, turn.start, turn.end)
@@ -139,7 +139,7 @@ class Conversation:
         ):
             return at_terminator, 0  # an end token that the template does not use, so its own still follows
         # Encoding from the terminator on gives the text after it the right space prefix.
-        return (at_terminator, 1) if turn.terminator in setup.codec.controls else (turn.end, 0)
+        return (at_terminator, 1) if turn.terminator in model.codec.controls else (turn.end, 0)
 
 
 def _stand_in(reply: Reply, following: list[Message], renders_calls: bool) -> Message:
@@ -161,8 +161,8 @@ def _stand_in(reply: Reply, following: list[Message], renders_calls: bool) -> Me
     return {**turn, "reasoning_content": ""} if reply.reasoning else turn
 
 
-def _check_appendable(draft: Draft, turn: Turn) -> None:
-    for block in find_blocks(draft.rendering):
+def _check_appendable(data: PromptData, turn: Turn) -> None:
+    for block in find_blocks(data.rendering):
         is_new = block.message is not None and block.message > turn.message
         is_old = block.message is None or (block.message < turn.message and block.first_word is not None)
         if block.start >= turn.end and is_old:

@@ -9,7 +9,7 @@ from typing import Any, Literal, Unpack
 from promptkit.chat.builder import PromptBuilder
 from promptkit.errors import ModelError
 from promptkit.model.sources import read_model
-from promptkit.prompt.chat_model import Setup, Source, TemplateChoice, modelless, template_source
+from promptkit.prompt.chat_model import ChatModel, Source, TemplateChoice, modelless, template_source
 from promptkit.prompt.prompt import Prompt
 from promptkit.request.options import Options
 
@@ -35,7 +35,7 @@ def load(
     """
     if engine not in ("python", "native"):
         raise ModelError(f"engine must be 'python' or 'native', not {engine!r:.40}.")
-    builder = PromptBuilder(Setup(read_model(model, revision), native=engine == "native"))
+    builder = PromptBuilder(ChatModel(read_model(model, revision), native=engine == "native"))
     return builder if template is None else builder.with_template(template)
 
 

@@ -16,7 +16,7 @@ from promptkit.cli.batch import batch
 from promptkit.errors import MessageError, PromptkitError
 from promptkit.model.bundled import BUNDLED
 from promptkit.prompt import display
-from promptkit.prompt.prompt import Prompt, draft_of
+from promptkit.prompt.prompt import Prompt, data_of
 
 
 class _Commands(click.Group):
@@ -78,7 +78,7 @@ def build(form: str, **arguments: Any) -> None:
         details = {"segments": list(map(asdict, prompt.segments)), "injections": list(map(asdict, prompt.injections))}
         console.write_json(
             {
-                "ids": draft_of(prompt).encoded,
+                "ids": data_of(prompt).encoded,
                 "text": prompt.text,
                 **details,
                 "notes": prompt.notes,
@@ -106,14 +106,14 @@ def show(page: str | None, color: bool | None, **arguments: Any) -> None:
         console.load_builder(None)
     if page and page.endswith((".json", ".jsonl")):
         raise MessageError(f"--html would overwrite {page}. Put FILE before --html.")
-    draft = draft_of(_build(**arguments))
+    data = data_of(_build(**arguments))
     if page == "-":
-        console.write(display.to_page(draft), end="")
+        console.write(display.to_page(data), end="")
     elif page:
-        Path(page).write_text(display.to_page(draft), encoding="utf-8")
+        Path(page).write_text(display.to_page(data), encoding="utf-8")
     else:
         color = sys.stdout.isatty() if color is None else color
-        click.echo(display.to_terminal(draft, color), color=color)
+        click.echo(display.to_terminal(data, color), color=color)
 
 
 @main.command()
@@ -162,7 +162,7 @@ def check(model: str, as_json: bool, fix: Path | None, **choices: Any) -> None:
     findings = builder.check()
     remaining = findings
     if fix:
-        write_repaired_copy(builder._setup, fix)
+        write_repaired_copy(builder._model, fix)
         remaining = load(fix).check()
         mended = [finding.code for finding in findings if finding not in remaining]
         console.tell(f"Wrote {fix}. Repaired: {', '.join(mended) or 'nothing'}.")

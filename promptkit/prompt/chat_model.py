@@ -11,7 +11,7 @@ from promptkit.model.description import AddedToken, Model, Vocabulary
 from promptkit.model.files import read_text
 from promptkit.prompt.chat_syntax import Profile, template_text
 from promptkit.render.renderer import Renderer
-from promptkit.render.turn_syntax import Framing
+from promptkit.render.turn_syntax import TurnSyntax
 from promptkit.reply.detokenizer import TokenTexts
 from promptkit.spelling import MARKER
 from promptkit.template.template import ChatTemplate
@@ -41,27 +41,31 @@ def template_source(choice: TemplateChoice, named: dict[str, str]) -> str:
     raise TemplateError(f"There is no template named {choice!r:.100}. Choose one of {names}, or give a file as a Path.")
 
 
-class Setup:
+class ChatModel:
     """Everything here is worked out when first needed, and is the same whichever thread does it."""
 
     def __init__(
-        self, model: Model, native: bool = False, source: str | None = None, own: "Setup | None" = None
+        self, description: Model, native: bool = False, source: str | None = None, own: "ChatModel | None" = None
     ) -> None:
-        """`source` overrides the model's templates. `own` is the setup with those, whose vocabulary is shared."""
-        self.model, self.native, self.source = model, native, source
-        self._own = None if source is None else own or Setup(model, native)
-        self.base: Codec = self._own.base if self._own else Codec.of(model.vocabulary, model.end_ids, native)
-        self.sources = model.templates if source is None else {"default": source}
+        """`source` overrides the model's templates. `own` is the model with those, whose vocabulary is shared."""
+        self.description, self.native, self.source = description, native, source
+        self._own = None if source is None else own or ChatModel(description, native)
+        self.base: Codec = (
+            self._own.base if self._own else Codec.of(description.vocabulary, description.end_ids, native)
+        )
+        self.sources = description.templates if source is None else {"default": source}
         self._renderers: dict[str, Renderer] = {}
         self._profiles: dict[str, Profile] = {}
         if source is not None:
             self.renderer("default")
 
-    def with_template(self, choice: TemplateChoice) -> "Setup":
-        return Setup(self.model, self.native, template_source(choice, self.model.templates), self._own or self)
+    def with_template(self, choice: TemplateChoice) -> "ChatModel":
+        return ChatModel(
+            self.description, self.native, template_source(choice, self.description.templates), self._own or self
+        )
 
-    def __reduce__(self) -> tuple[type["Setup"], tuple[Model, bool, str | None]]:
-        return Setup, (self.model, self.native, self.source)
+    def __reduce__(self) -> tuple[type["ChatModel"], tuple[Model, bool, str | None]]:
+        return ChatModel, (self.description, self.native, self.source)
 
     def choose(self, has_tools: bool) -> str:
         """The name of the template for a request."""
@@ -70,7 +74,8 @@ class Setup:
                 return name
         if self.sources:
             raise ModelError(
-                f"{self.model.name} has no default template. Pass template= with one of: {', '.join(self.sources)}."
+                f"{self.description.name} has no default template. "
+                f"Pass template= with one of: {', '.join(self.sources)}."
             )
         fitting = [
             row.name for row in BUNDLED.values() if all(self.base.lexicon.id_of(t) in self._fit_ids for t in row.needs)
@@ -81,7 +86,8 @@ class Setup:
             else "No bundled one fits its control tokens"
         )
         raise ModelError(
-            f"{self.model.name} has no chat template. Pass template= with a name, a Path or Jinja source. {advice}."
+            f"{self.description.name} has no chat template. "
+            f"Pass template= with a name, a Path or Jinja source. {advice}."
         )
 
     @cached_property
@@ -90,7 +96,7 @@ class Setup:
 
     def renderer(self, name: str) -> Renderer:
         if name not in self._renderers:
-            self._renderers[name] = Renderer(ChatTemplate(self.sources[name], self.model.token_variables))
+            self._renderers[name] = Renderer(ChatTemplate(self.sources[name], self.description.token_variables))
         return self._renderers[name]
 
     def profile(self, name: str) -> Profile:
@@ -121,16 +127,16 @@ class Setup:
         known = frozenset(map(self.codec.lexicon.spelling, self._known_end_ids))
         found = []
         for renderer in self.working_renderers:
-            framing = Framing(renderer.prober({}), Atoms(self.codec.control_pattern), known)
-            closing = framing.after_answer
+            turn_syntax = TurnSyntax(renderer.prober({}), Atoms(self.codec.control_pattern), known)
+            closing = turn_syntax.after_answer
             found.append(closing.terminator or closing.midway)
             if closing.is_borrowed:  # then a call ends at the marker of its result
-                found.append(framing.after_call.midway)
+                found.append(turn_syntax.after_call.midway)
         return list(filter(None, dict.fromkeys(found)))
 
     @cached_property
     def _known_end_ids(self) -> frozenset[int]:
-        return self.model.end_ids | controls.known_end_ids(self.base.lexicon)
+        return self.description.end_ids | controls.known_end_ids(self.base.lexicon)
 
     @cached_property
     def end_ids(self) -> frozenset[int]:
@@ -144,11 +150,11 @@ class Setup:
         return {shown: TokenTexts(partial(bytes_of, special=shown), self.end_ids) for shown in (False, True)}
 
 
-def modelless(choice: TemplateChoice) -> Setup:
+def modelless(choice: TemplateChoice) -> ChatModel:
     """A stand-in for a model, in which all that the template writes in the shape of a marker is a control token."""
     source = template_source(choice, {})
     row = BUNDLED.get(choice) if isinstance(choice, str) else None
     variables = {"bos_token": row.bos_token, "eos_token": row.eos_token} if row else {}
     markers = sorted(set(MARKER.findall(template_text(Renderer(ChatTemplate(source, variables))))))
     added = tuple(AddedToken(token, text, special=True) for token, text in enumerate(markers))
-    return Setup(Model("", Vocabulary({}, (), added=added), {}, variables), source=source)
+    return ChatModel(Model("", Vocabulary({}, (), added=added), {}, variables), source=source)

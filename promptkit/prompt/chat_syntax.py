@@ -7,9 +7,9 @@ from typing import Any
 
 from promptkit.atoms import Atoms
 from promptkit.render.renderer import Renderer
-from promptkit.render.turn_syntax import Framing
-from promptkit.reply.derivation import derive_format
-from promptkit.reply.patterns import Grammar
+from promptkit.render.turn_syntax import TurnSyntax
+from promptkit.reply.derivation import derive_syntax
+from promptkit.reply.patterns import ReplyPatterns
 from promptkit.request import probes as p
 from promptkit.tokenizer.codec import Codec
 
@@ -24,23 +24,23 @@ def template_text(renderer: Renderer) -> str:
     return "\0".join([*renderer.template.constants, *(p.WORD.sub("\0", text or "") for text in texts)])
 
 
-class Style:
+class ChatSyntax:
     """How turns are framed and replies are written, under one set of template variables."""
 
     def __init__(self, profile: "Profile", variables: dict[str, Any]) -> None:
         self._profile, self._variables = profile, variables
-        self.framing = Framing(profile.renderer.prober(variables), profile.atoms, profile.end_tokens)
+        self.turns = TurnSyntax(profile.renderer.prober(variables), profile.atoms, profile.end_tokens)
 
     @cached_property
-    def grammar(self) -> Grammar:
-        opening, atoms = self.framing.after_user, self._profile.atoms
+    def patterns(self) -> ReplyPatterns:
+        opening, atoms = self.turns.after_user, self._profile.atoms
         header, prompt = (opening.header, opening.prompt) if opening else ("", "")
-        reply = derive_format(
-            self.framing.body_of, header, prompt[len(header) :], template_text(self._profile.renderer), atoms
+        reply = derive_syntax(
+            self.turns.body_of, header, prompt[len(header) :], template_text(self._profile.renderer), atoms
         )
         if reply.calls and self._profile.renderer.capabilities.prints_python:
             reply = replace(reply, calls=replace(reply.calls, python_literals=True))
-        return Grammar(reply, atoms, self._profile.hidden_tokens)
+        return ReplyPatterns(reply, atoms, self._profile.hidden_tokens)
 
 
 class Profile:
@@ -49,8 +49,8 @@ class Profile:
         self.atoms = Atoms(codec.control_pattern)
         self.end_tokens = frozenset(map(codec.lexicon.spelling, end_ids))
         self.hidden_tokens = frozenset(map(codec.lexicon.spelling, codec.hidden_ids))
-        self._styles = lru_cache(_REMEMBERED_VARIABLES)(lambda key: Style(self, json.loads(key)))
+        self._syntaxes = lru_cache(_REMEMBERED_VARIABLES)(lambda key: ChatSyntax(self, json.loads(key)))
 
-    def style(self, variables: dict[str, Any]) -> Style:
+    def syntax(self, variables: dict[str, Any]) -> ChatSyntax:
         key = json.dumps(variables)
-        return self._styles(key) if len(key) <= _MAX_REMEMBERED_LENGTH else Style(self, variables)
+        return self._syntaxes(key) if len(key) <= _MAX_REMEMBERED_LENGTH else ChatSyntax(self, variables)

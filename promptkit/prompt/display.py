@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from promptkit.errors import TemplateError
-from promptkit.prompt.prompt import Draft
+from promptkit.prompt.prompt import PromptData
 from promptkit.spelling import printable
 from promptkit.template.traced import TEMPLATE
 
@@ -45,13 +45,13 @@ class _Token:
     message: int
 
 
-def to_terminal(draft: Draft, colour: bool) -> str:
+def to_terminal(data: PromptData, colour: bool) -> str:
     """In colour, each turn flows as text. Without, each token has a line that says what it is."""
-    tokens, notes = _tokens(draft)
+    tokens, notes = _tokens(data)
     lines = [
         " ".join([*(_paint(label, kind, False, 0) for kind, label in _LEGEND.items()), "\x1b[4mtrained\x1b[0m"])
     ] * colour
-    for title, count, turn in _turns(draft, tokens):
+    for title, count, turn in _turns(data, tokens):
         lines.append(f"── {title}: {count}")
         if colour:
             painted = (
@@ -63,23 +63,23 @@ def to_terminal(draft: Draft, colour: bool) -> str:
     return "\n".join([*lines, _summary(tokens), *notes])
 
 
-def to_html(draft: Draft) -> str:
-    if draft.encoded is None:
-        return f"<pre>{html.escape(printable(draft.rendering.text))}</pre>"
-    tokens, notes = _tokens(draft)
+def to_html(data: PromptData) -> str:
+    if data.encoded is None:
+        return f"<pre>{html.escape(printable(data.rendering.text))}</pre>"
+    tokens, notes = _tokens(data)
     legend = " ".join(
         f'<span class="{kind}">{label}</span>' for kind, label in {**_LEGEND, "trained": "trained"}.items()
     )
     rows = "".join(
         f"<tr><th>{html.escape(title)}<small>{count}</small></th><td>{''.join(map(_span, turn))}</td></tr>"
-        for title, count, turn in _turns(draft, tokens)
+        for title, count, turn in _turns(data, tokens)
     )
     footer = "".join(f"<div>{html.escape(line)}</div>" for line in (_summary(tokens), *notes))
     return f'<style>{_STYLE}</style><div class="promptkit"><div>{legend}</div><table>{rows}</table>{footer}</div>'
 
 
-def to_page(draft: Draft) -> str:
-    return f'<!doctype html>\n<html lang="en"><meta charset="utf-8"><title>Prompt</title>{to_html(draft)}</html>\n'
+def to_page(data: PromptData) -> str:
+    return f'<!doctype html>\n<html lang="en"><meta charset="utf-8"><title>Prompt</title>{to_html(data)}</html>\n'
 
 
 def _span(token: _Token) -> str:
@@ -102,27 +102,27 @@ def _count(tokens: int) -> str:
     return f"{tokens:,} token{'s' * (tokens != 1)}"
 
 
-def _turns(draft: Draft, tokens: list[_Token]) -> Iterator[tuple[str, str, list[_Token]]]:
+def _turns(data: PromptData, tokens: list[_Token]) -> Iterator[tuple[str, str, list[_Token]]]:
     totals = Counter(token.message for token in tokens)
     for message, group in groupby(tokens, lambda token: token.message):
         turn = list(group)
-        title = "template" if message < 0 else f"[{message}] {draft.rendering.roles[message]}"
+        title = "template" if message < 0 else f"[{message}] {data.rendering.roles[message]}"
         is_part = message >= 0 and len(turn) < totals[message]
         yield title, f"{len(turn):,} of {_count(totals[message])}" if is_part else _count(len(turn)), turn
 
 
-def _tokens(draft: Draft) -> tuple[list[_Token], list[str]]:
-    codec, origins, notes = draft.setup.codec, draft.rendering.origins, list(draft.notes)
+def _tokens(data: PromptData) -> tuple[list[_Token], list[str]]:
+    codec, origins, notes = data.model.codec, data.rendering.origins, list(data.notes)
     try:
-        mask, owners = draft.assistant_mask, draft.message_indices
+        mask, owners = data.assistant_mask, data.message_indices
     except TemplateError as error:
-        mask, owners = [0] * len(draft.ids), [-1] * len(draft.ids)
+        mask, owners = [0] * len(data.ids), [-1] * len(data.ids)
         notes.append(f"Turns are not shown. {error}")
     injected = bytearray(len(origins))
-    for start, injection in draft.kept_as_text:
+    for start, injection in data.kept_as_text:
         injected[start : start + len(injection.token)] = b"\1" * len(injection.token)
     tokens = []
-    for token, (start, end), trained, owner in zip(draft.ids, draft.offsets, mask, owners, strict=True):
+    for token, (start, end), trained, owner in zip(data.ids, data.offsets, mask, owners, strict=True):
         if token in codec.control_ids:
             kind = "control"
         else:

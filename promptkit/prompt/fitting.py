@@ -1,27 +1,27 @@
 """Meeting `max_prompt_tokens` by dropping the oldest turns."""
 
 from promptkit.errors import PromptTooLongError
-from promptkit.prompt.chat_model import Setup
+from promptkit.prompt.chat_model import ChatModel
 from promptkit.prompt.pipeline import build
-from promptkit.prompt.prompt import Draft
+from promptkit.prompt.prompt import PromptData
 from promptkit.request.messages import SYSTEM_ROLES, TOOL_ROLES, Message
-from promptkit.request.options import Job
+from promptkit.request.options import BuildRequest
 
 
-def build_within_budget(setup: Setup, job: Job) -> Draft:
-    draft = build(setup, job)
-    if job.max_tokens is None or len(draft.ids) <= job.max_tokens:
-        return draft
+def build_within_budget(model: ChatModel, job: BuildRequest) -> PromptData:
+    data = build(model, job)
+    if job.max_tokens is None or len(data.ids) <= job.max_tokens:
+        return data
     messages = job.request.messages
     cuts = _turn_starts(messages)
 
-    def starting_at(cut: int) -> Draft:
+    def starting_at(cut: int) -> PromptData:
         kept = [index for index, message in enumerate(messages) if index >= cut or message["role"] in SYSTEM_ROLES]
-        shorter = build(setup, job, kept)
+        shorter = build(model, job, kept)
         shorter.dropped = tuple(sorted(set(range(cut)).difference(kept)))
         return shorter
 
-    best = starting_at(cuts[-1]) if cuts else draft
+    best = starting_at(cuts[-1]) if cuts else data
     if len(best.ids) > job.max_tokens:
         raise PromptTooLongError(
             f"The prompt needs {len(best.ids)} tokens with only its system messages and last turn, and "
@@ -30,9 +30,9 @@ def build_within_budget(setup: Setup, job: Job) -> Draft:
     too_few, enough = -1, len(cuts) - 1
     while enough - too_few > 1:
         middle = (too_few + enough) // 2
-        draft = starting_at(cuts[middle])
-        if len(draft.ids) <= job.max_tokens:
-            best, enough = draft, middle
+        data = starting_at(cuts[middle])
+        if len(data.ids) <= job.max_tokens:
+            best, enough = data, middle
         else:
             too_few = middle
     return best

@@ -3,27 +3,27 @@
 from collections.abc import Sequence
 
 from promptkit.errors import InjectionError
-from promptkit.prompt.chat_model import Setup
-from promptkit.prompt.prompt import Draft
-from promptkit.request.options import Job
+from promptkit.prompt.chat_model import ChatModel
+from promptkit.prompt.prompt import PromptData
+from promptkit.request.options import BuildRequest
 from promptkit.template.rendering import Rendering
 from promptkit.tokenizer.codec import Codec
 
 
-def build(setup: Setup, job: Job, indices: Sequence[int] | None = None) -> Draft:
+def build(model: ChatModel, job: BuildRequest, indices: Sequence[int] | None = None) -> PromptData:
     """The prompt for the messages at `indices`, or for all of them."""
-    return encode(setup, job, render(setup, job, indices))
+    return encode(model, job, render(model, job, indices))
 
 
-def render(setup: Setup, job: Job, indices: Sequence[int] | None = None) -> Rendering:
-    renderer = setup.renderer(setup.choose(bool(job.request.tools)))
+def render(model: ChatModel, job: BuildRequest, indices: Sequence[int] | None = None) -> Rendering:
+    renderer = model.renderer(model.choose(bool(job.request.tools)))
     return renderer.render(job.request, indices, generate=job.generate, leave_open=job.leave_open, strict=job.strict)
 
 
-def encode(setup: Setup, job: Job, rendering: Rendering) -> Draft:
-    codec = setup.codec
+def encode(model: ChatModel, job: BuildRequest, rendering: Rendering) -> PromptData:
+    codec = model.codec
     if job.add_bos:
-        rendering = _with_one_bos(rendering, setup)
+        rendering = _with_one_bos(rendering, model)
     marks, kept_as_text = rendering.find_controls(codec.control_pattern)
     spelled = [*rendering.injections_in_input(codec.control_pattern), *(injection for _, injection in kept_as_text)]
     injections = tuple(dict.fromkeys(spelled))
@@ -37,14 +37,14 @@ def encode(setup: Setup, job: Job, rendering: Rendering) -> Draft:
     marks = codec.applicable(rendering.text, marks)
     ids = codec.encode(rendering.text, marks) if codec.vocabulary.pieces else None
     notes = rendering.notes + _lost_bytes(codec, rendering.text)
-    return Draft(setup, job.request, rendering, marks, injections, kept_as_text, notes, ids)
+    return PromptData(model, job.request, rendering, marks, injections, kept_as_text, notes, ids)
 
 
-def _with_one_bos(rendering: Rendering, setup: Setup) -> Rendering:
-    bos = setup.model.token_variables.get("bos_token", "")
-    if bos not in setup.codec.controls:
+def _with_one_bos(rendering: Rendering, model: ChatModel) -> Rendering:
+    bos = model.description.token_variables.get("bos_token", "")
+    if bos not in model.codec.controls:
         return rendering
-    marks, _ = rendering.find_controls(setup.codec.control_pattern)
+    marks, _ = rendering.find_controls(model.codec.control_pattern)
     written = 0
     while marks[written : written + 1] == [(written * len(bos), (written + 1) * len(bos), bos)]:
         written += 1
@@ -53,6 +53,6 @@ def _with_one_bos(rendering: Rendering, setup: Setup) -> Rendering:
 
 def _lost_bytes(codec: Codec, text: str) -> tuple[str, ...]:
     missing = codec.lexicon.missing_bytes
-    data = text.encode() if missing else b""
-    lost = ", ".join(f"{byte:02X}" for byte in missing if byte in data)
+    encoded = text.encode() if missing else b""
+    lost = ", ".join(f"{byte:02X}" for byte in missing if byte in encoded)
     return (f"The vocabulary has no token for the bytes {lost}, so they were dropped, as in training.",) if lost else ()

@@ -45,7 +45,7 @@ class Header:
     opening: Opening
 
 
-class Framing:
+class TurnSyntax:
     def __init__(self, prober: Prober, atoms: Atoms, end_tokens: Collection[str]) -> None:
         self.prober = prober
         self.atoms = atoms

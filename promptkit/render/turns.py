@@ -10,7 +10,7 @@ from collections import deque
 from dataclasses import dataclass
 
 from promptkit.errors import TemplateError
-from promptkit.render.turn_syntax import Framing, Header
+from promptkit.render.turn_syntax import Header, TurnSyntax
 from promptkit.request.messages import ASSISTANT_ROLES
 from promptkit.spelling import any_of
 from promptkit.template.rendering import Rendering
@@ -64,13 +64,13 @@ def find_blocks(rendering: Rendering) -> list[Block]:
     return blocks
 
 
-def find_turns(rendering: Rendering, framing: Framing) -> list[Turn]:
-    return _TurnFinder(rendering, framing).find()
+def find_turns(rendering: Rendering, turn_syntax: TurnSyntax) -> list[Turn]:
+    return _TurnFinder(rendering, turn_syntax).find()
 
 
 class _TurnFinder:
-    def __init__(self, rendering: Rendering, framing: Framing) -> None:
-        self._rendering, self._framing, self._text = rendering, framing, rendering.text
+    def __init__(self, rendering: Rendering, turn_syntax: TurnSyntax) -> None:
+        self._rendering, self._turn_syntax, self._text = rendering, turn_syntax, rendering.text
         self._roles = rendering.roles
         self._order = list(rendering.roles)
         self._turns: list[Turn] = []
@@ -100,7 +100,7 @@ class _TurnFinder:
         assert block.message is not None and block.first_word is not None
         resumes = bool(self._turns) and self._turns[-1].message == block.message
         previous = "tool" if resumes else self._previous_role(block.message)
-        header = self._framing.find_header(self._text, self._position, block.first_word, previous)
+        header = self._turn_syntax.find_header(self._text, self._position, block.first_word, previous)
         if header:
             start = header.supplied_end
         elif previous in ASSISTANT_ROLES or not self._text[self._position : block.first_word].strip():
@@ -120,7 +120,7 @@ class _TurnFinder:
         self._position = end
 
     def _add_wordless(self, message: int, limit: int) -> None:
-        header = self._framing.find_header(self._text, self._position, limit, self._previous_role(message))
+        header = self._turn_syntax.find_header(self._text, self._position, limit, self._previous_role(message))
         if header:
             end, terminator = self._find_end(header.supplied_end, limit)
             if terminator or limit == len(self._text):
@@ -128,21 +128,21 @@ class _TurnFinder:
                 self._position = end
 
     def _find_end(self, last_word: int, limit: int) -> tuple[int, str]:
-        framing, text = self._framing, self._text
-        if found := framing.enders.search(text, last_word, limit):
+        turn_syntax, text = self._turn_syntax, self._text
+        if found := turn_syntax.enders.search(text, last_word, limit):
             return found.end(), found[0]
-        answer, call = framing.after_answer, framing.after_call
+        answer, call = turn_syntax.after_answer, turn_syntax.after_call
         if found := any_of([answer.midway, call.terminator]).search(text, last_word, limit):
             return found.end(), found[0]
         end = min(limit, _NUMBERS_AND_PUNCTUATION.match(self._rendering.origins, last_word).end())  # type: ignore[union-attr]
         rest = text[end : min(limit, end + len(answer.text) + len(call.text))]
-        return end + max(len(framing.atoms.common_prefix(rest, closing.text)) for closing in (answer, call)), ""
+        return end + max(len(turn_syntax.atoms.common_prefix(rest, closing.text)) for closing in (answer, call)), ""
 
 
-def find_owners(rendering: Rendering, framing: Framing, turns: list[Turn], first: int) -> list[tuple[int, int]]:
+def find_owners(rendering: Rendering, turn_syntax: TurnSyntax, turns: list[Turn], first: int) -> list[tuple[int, int]]:
     """The positions at which the text passes to another message's turn, or to -1. `first` is past the BOS."""
     text = rendering.text
-    closers = any_of([framing.user_closer, framing.after_answer.terminator, framing.after_answer.midway])
+    closers = any_of([turn_syntax.user_closer, turn_syntax.after_answer.terminator, turn_syntax.after_answer.midway])
     parts: list[Turn | Block] = [*turns]
     parts += [
         b for b in find_blocks(rendering) if b.message is not None and rendering.roles[b.message] not in ASSISTANT_ROLES
@@ -158,7 +158,7 @@ def find_owners(rendering: Rendering, framing: Framing, turns: list[Turn], first
     if parts and isinstance(parts[0], Block):  # a default system prompt belongs to no message
         for closer in closers.finditer(text, first, parts[0].start):
             position = (
-                closer.start() if framing.after_answer.is_borrowed else after_spaces(closer.end(), parts[0].start)
+                closer.start() if turn_syntax.after_answer.is_borrowed else after_spaces(closer.end(), parts[0].start)
             )
     for part, following in zip(parts, [*parts[1:], None], strict=False):
         assert part.message is not None
@@ -170,11 +170,11 @@ def find_owners(rendering: Rendering, framing: Framing, turns: list[Turn], first
             continue
         changes.append((position, part.message))
         if following is None:
-            prompt = framing.find_header(text, part.end, limit, rendering.roles[part.message])
+            prompt = turn_syntax.find_header(text, part.end, limit, rendering.roles[part.message])
             position = prompt.start if prompt and prompt.opening.is_own else limit
         elif isinstance(following, Turn) and following.message - 1 not in unplaced:
             position = limit
-        elif (found := closers.search(text, part.end, limit)) and not framing.after_answer.is_borrowed:
+        elif (found := closers.search(text, part.end, limit)) and not turn_syntax.after_answer.is_borrowed:
             position = after_spaces(found.end(), limit)
         else:
             position = found.start() if found else after_spaces(part.end, limit)

@@ -7,7 +7,7 @@ from typing import Any
 
 from promptkit.reply.calls import CallReader
 from promptkit.reply.cursor import Choice, Cursor, Expected, Reading
-from promptkit.reply.patterns import CallGrammar, Grammar
+from promptkit.reply.patterns import CallPatterns, ReplyPatterns
 from promptkit.reply.results import Delta, MalformedCall, ToolCall
 from promptkit.reply.syntax import JsonCall
 from promptkit.reply.values import Malformed
@@ -55,16 +55,18 @@ class _Channel:
 class BlockReader:
     """Reads text that has stand-ins for control tokens."""
 
-    def __init__(self, grammar: Grammar, schemas: dict[str, Any] | None, start: str = "", seed: str = "") -> None:
+    def __init__(
+        self, patterns: ReplyPatterns, schemas: dict[str, Any] | None, start: str = "", seed: str = ""
+    ) -> None:
         """`start` is what the prompt holds of the turn. `schemas` are by tool name, or None if they are unknown."""
         self.deltas: list[Delta] = []
         self.errors: list[MalformedCall] = []
-        self._grammar, self._schemas, self._seed = grammar, schemas, seed
+        self._patterns, self._schemas, self._seed = patterns, schemas, seed
         self._cursor = Cursor()
         self._start = len(start)
         self._call_count = 0
         self._is_cut_off = False
-        self._content = _Channel(lambda text: self.deltas.append(Delta(content=text)), grammar.format.padding[0])
+        self._content = _Channel(lambda text: self.deltas.append(Delta(content=text)), patterns.syntax.padding[0])
         self._reasoning = _Channel(lambda text: self.deltas.append(Delta(reasoning=text)), "")
         self._reading = self._read_turn()
         self.feed(start)
@@ -74,52 +76,52 @@ class BlockReader:
         next(self._reading, None)
 
     def close(self, cut_off: bool) -> None:
-        cursor, calls = self._cursor, self._grammar.calls
+        cursor, calls = self._cursor, self._patterns.calls
         self._is_cut_off, held = cut_off, cursor.text.strip()
         if calls and cut_off and cursor.taken is None and (len(held) > 3 or LONE_SURROGATE.search(held)):
-            begun = [each for each in self._grammar.at_block_start.options if each.pattern.match(held, partial=True)]
+            begun = [each for each in self._patterns.at_block_start.options if each.pattern.match(held, partial=True)]
             if begun and all(each in calls.triggers and each not in calls.unmarked_triggers for each in begun):
-                self.errors.append(MalformedCall(self._grammar.spell(cursor.take(len(cursor.text))), "it was cut off"))
+                self.errors.append(MalformedCall(self._patterns.spell(cursor.take(len(cursor.text))), "it was cut off"))
             elif begun and LONE_SURROGATE.match(held):
                 cursor.take(len(cursor.text))  # the start of a block's header, and no text
         cursor.ended = True
         self.feed("")
-        self._content.finish(self._grammar.format.padding[1])
+        self._content.finish(self._patterns.syntax.padding[1])
 
     def _write(self, channel: _Channel, text: str) -> None:
         if text:
             from_prompt = self._start - (self._cursor.position - len(text))
-            channel.write(self._grammar.show(text), len(self._grammar.show(text[: max(from_prompt, 0)])))
+            channel.write(self._patterns.show(text), len(self._patterns.show(text[: max(from_prompt, 0)])))
 
     def _read_turn(self) -> Reading[None]:
-        grammar, cursor, calls = self._grammar, self._cursor, self._grammar.calls
-        at_start = grammar.at_block_start
+        patterns, cursor, calls = self._patterns, self._cursor, self._patterns.calls
+        at_start = patterns.at_block_start
         if calls and self._schemas == {}:  # with no tools on offer, bare JSON is an answer
             at_start = Choice([each for each in at_start.options if each not in calls.unmarked_triggers])
-        if grammar.format.starts_in_reasoning:
+        if patterns.syntax.starts_in_reasoning:
             yield from self._read_reasoning()
         write = partial(self._write, self._content)
-        while found := (yield from cursor.peek(at_start)) or (yield from cursor.until(grammar.in_content, write)):
+        while found := (yield from cursor.peek(at_start)) or (yield from cursor.until(patterns.in_content, write)):
             if calls and found[0] in calls.triggers:
                 yield from self._read_calls(calls, found[0], found[1].end())
                 continue
             cursor.take(found[1].end())
             self._content.mark()
-            if found[0] is grammar.reasoning_open:
+            if found[0] is patterns.reasoning_open:
                 yield from self._read_reasoning()
 
     def _read_reasoning(self) -> Reading[None]:
-        grammar, cursor = self._grammar, self._cursor
+        patterns, cursor = self._patterns, self._cursor
         self._reasoning.mark()
-        if grammar.reasoning_open:  # a model may open again what its prompt has opened
-            yield from cursor.accept(Choice([grammar.reasoning_open]))
-        found = yield from cursor.until(grammar.in_reasoning, partial(self._write, self._reasoning))
-        if found and found[0] is grammar.reasoning_close:
+        if patterns.reasoning_open:  # a model may open again what its prompt has opened
+            yield from cursor.accept(Choice([patterns.reasoning_open]))
+        found = yield from cursor.until(patterns.in_reasoning, partial(self._write, self._reasoning))
+        if found and found[0] is patterns.reasoning_close:
             cursor.take(found[1].end())
         self._content.mark()
 
-    def _read_calls(self, calls: CallGrammar, trigger: Expected, trigger_length: int) -> Reading[None]:
-        cursor, reader = self._cursor, CallReader(self._grammar, calls, self._schemas or {})
+    def _read_calls(self, calls: CallPatterns, trigger: Expected, trigger_length: int) -> Reading[None]:
+        cursor, reader = self._cursor, CallReader(self._patterns, calls, self._schemas or {})
         cursor.taken = []
         try:
             head = yield from cursor.accept(calls.heads)
@@ -142,11 +144,11 @@ class BlockReader:
             if found and found[0] in calls.last_markers:
                 cursor.take(found[1].end())
             reason = "it was cut off" if self._is_cut_off and not found else str(problem)
-            self.errors.append(MalformedCall(self._grammar.spell("".join(cursor.taken)).strip(), reason))
+            self.errors.append(MalformedCall(self._patterns.spell("".join(cursor.taken)).strip(), reason))
         cursor.taken = None
         self._content.mark()
 
-    def _looks_like_a_call(self, raw: str, calls: CallGrammar) -> bool:
+    def _looks_like_a_call(self, raw: str, calls: CallPatterns) -> bool:
         """Where nothing marks a call, JSON is one only if it names a tool or has arguments."""
         if not isinstance(calls.body, JsonCall) or f'"{calls.body.arguments_key}"' in raw:
             return True
@@ -154,7 +156,7 @@ class BlockReader:
         return any(f'"{name}"' in raw or (begun is not None and name.startswith(begun)) for name in self._schemas or ())
 
     def _offer(self, call_id: str, name: str, arguments: dict[str, Any], is_unmarked: bool) -> None:
-        raw, calls = "".join(self._cursor.taken or ()), self._grammar.calls
+        raw, calls = "".join(self._cursor.taken or ()), self._patterns.calls
         if is_unmarked and calls and not self._looks_like_a_call(raw, calls):
             raise Malformed
         if self._cursor.position > self._start:

@@ -12,10 +12,10 @@ from promptkit.reply.syntax import (
     ANY,
     KIND,
     NAMED_ID,
-    CallFormat,
+    CallSyntax,
     JsonArguments,
     JsonCall,
-    ReplyFormat,
+    ReplySyntax,
     TaggedArguments,
 )
 from promptkit.request import probes as p
@@ -52,8 +52,8 @@ def calling(*arguments: dict[str, Any], content: str = "") -> Message:
 
 
 def derive_calls(
-    body_of: Callable[[Message], str], reply: ReplyFormat, without_switches: Callable[[str], str], atoms: Atoms
-) -> ReplyFormat | None:
+    body_of: Callable[[Message], str], reply: ReplySyntax, without_switches: Callable[[str], str], atoms: Atoms
+) -> ReplySyntax | None:
     one, two = body_of(calling(TWO_STRINGS)), body_of(calling(TWO_STRINGS, TWO_STRINGS))
     if not all(word in one for word in (p.NAME, p.KEY, p.OTHER_VALUE)):
         return None
@@ -80,7 +80,7 @@ def derive_calls(
     if isinstance(body, TaggedArguments):
         ends = (tail.removeprefix(body.value_end), *(end.removesuffix(closer) for end in body.ends))
         tail, body = "", replace(body, ends=tuple(dict.fromkeys(ends)))
-    return replace(reply, calls=CallFormat(tuple(dict.fromkeys(heads)), body, tail, next_head, closer))
+    return replace(reply, calls=CallSyntax(tuple(dict.fromkeys(heads)), body, tail, next_head, closer))
 
 
 def _json_shape(one: str, two: str) -> _Shape | None:

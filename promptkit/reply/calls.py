@@ -7,7 +7,7 @@ from typing import Any
 import regex
 
 from promptkit.reply.cursor import Choice, Cursor, Reading
-from promptkit.reply.patterns import CallGrammar, Grammar
+from promptkit.reply.patterns import CallPatterns, ReplyPatterns
 from promptkit.reply.syntax import JsonCall, TaggedArguments
 from promptkit.reply.values import LiteralReader, Malformed, exactly, parse_json, parse_literal, relaxed_value, typed
 
@@ -19,8 +19,8 @@ _PLAIN_QUOTES = {'"': True, "'": True}
 
 
 class CallReader:
-    def __init__(self, grammar: Grammar, calls: CallGrammar, schemas: dict[str, Any]) -> None:
-        self._spell = grammar.spell
+    def __init__(self, patterns: ReplyPatterns, calls: CallPatterns, schemas: dict[str, Any]) -> None:
+        self._spell = patterns.spell
         self._calls = calls
         self._schemas = schemas
         self._json = LiteralReader(_PLAIN_QUOTES if calls.python_literals else {'"': True}, calls.breaks)

@@ -7,8 +7,8 @@ from dataclasses import replace
 from promptkit.atoms import Atoms
 from promptkit.reply.blocks import BlockReader
 from promptkit.reply.call_derivation import TWO_STRINGS, calling, derive_calls
-from promptkit.reply.patterns import Grammar
-from promptkit.reply.syntax import NAMED_ID, ReplyFormat
+from promptkit.reply.patterns import ReplyPatterns
+from promptkit.reply.syntax import NAMED_ID, ReplySyntax
 from promptkit.request import probes as p
 from promptkit.request.messages import Message
 
@@ -27,7 +27,7 @@ _OTHER_REASONING_PAIRS = (
 _THINKS = {"reasoning_content": p.THOUGHT}
 
 
-def derive_format(body_of: BodyOf, header: str, after_header: str, template_text: str, atoms: Atoms) -> ReplyFormat:
+def derive_syntax(body_of: BodyOf, header: str, after_header: str, template_text: str, atoms: Atoms) -> ReplySyntax:
     """`after_header` is the rest of the generation prompt."""
     body_of = _with_named_ids(body_of)
     before, _, after = body_of(p.ANSWERS).partition(p.ANSWER)
@@ -59,14 +59,14 @@ def _with_named_ids(body_of: BodyOf) -> BodyOf:
     return lambda turn: body_of(turn).replace(p.CALL_ID, NAMED_ID).replace(p.OTHER_CALL_ID, NAMED_ID)
 
 
-def without_switches(text: str, reply: ReplyFormat) -> str:
+def without_switches(text: str, reply: ReplySyntax) -> str:
     """`text` after any empty blocks that it starts with."""
     switches = [reply.reasoning_open, reply.reasoning_close, *reply.content_opens, reply.content_close, reply.header]
     pattern = "|".join(r"\s*".join(map(re.escape, each.split())) for each in switches if each.strip())
     return re.sub(rf"\A(?:\s*(?:{pattern or '(?!)'}))*", "", text).strip()
 
 
-def _reasoning(body_of: BodyOf, before_content: str, after_header: str, atoms: Atoms) -> ReplyFormat | None:
+def _reasoning(body_of: BodyOf, before_content: str, after_header: str, atoms: Atoms) -> ReplySyntax | None:
     opener, found, rest = body_of(p.ANSWERS | _THINKS).partition(p.THOUGHT)
     call_opener, found_with_call, call_rest = body_of(p.CALLS | _THINKS).partition(p.THOUGHT)
     to_content, to_call = p.WORD.split(rest)[0].strip(), p.WORD.split(call_rest)[0].strip()
@@ -83,26 +83,26 @@ def _reasoning(body_of: BodyOf, before_content: str, after_header: str, atoms: A
     if not close or not (opener or before_content or after_header.strip()):
         return None
     content_open = to_content.removeprefix(close).strip() if found else ""
-    return ReplyFormat(
+    return ReplySyntax(
         opener, close, starts_in_reasoning=not opener, content_opens=(content_open,) if content_open else ()
     )
 
 
-def _mentioned_reasoning(header: str, template_text: str) -> ReplyFormat:
+def _mentioned_reasoning(header: str, template_text: str) -> ReplySyntax:
     pairs = [(closer.replace("/", "", 1), closer) for closer in _REASONING_CLOSE.findall(template_text)]
     pairs += [pair for pair in _OTHER_REASONING_PAIRS if pair[0] in template_text or pair[1] in template_text]
     if not pairs:
-        return ReplyFormat()
+        return ReplySyntax()
     opener, closer = pairs[0]
-    return ReplyFormat(opener, closer, starts_in_reasoning=header.rstrip().endswith(opener))
+    return ReplySyntax(opener, closer, starts_in_reasoning=header.rstrip().endswith(opener))
 
 
-def _parses_back(reply: ReplyFormat, body_of: BodyOf, atoms: Atoms) -> bool:
+def _parses_back(reply: ReplySyntax, body_of: BodyOf, atoms: Atoms) -> bool:
     """A format that misreads its own probe must never be trusted with a real call."""
-    grammar = Grammar(reply, atoms)
+    patterns = ReplyPatterns(reply, atoms)
     for arguments in (TWO_STRINGS, {p.KEY: 7}):
-        reader = BlockReader(grammar, None)
-        reader.feed(grammar.mark(body_of(calling(arguments))))
+        reader = BlockReader(patterns, None)
+        reader.feed(patterns.mark(body_of(calling(arguments))))
         reader.close(cut_off=False)
         parsed = [delta.tool_call and (delta.tool_call.name, delta.tool_call.arguments) for delta in reader.deltas]
         if reader.errors or parsed != [(p.NAME, arguments)]:

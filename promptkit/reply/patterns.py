@@ -11,7 +11,7 @@ import regex
 
 from promptkit.atoms import Atoms
 from promptkit.reply.cursor import Choice, Expected
-from promptkit.reply.syntax import ANY, KIND, NAMED_ID, JsonCall, ReplyFormat, TaggedArguments
+from promptkit.reply.syntax import ANY, KIND, NAMED_ID, JsonCall, ReplySyntax, TaggedArguments
 from promptkit.request import probes
 from promptkit.spelling import LONE_SURROGATE
 
@@ -29,10 +29,10 @@ _PIECES = re.compile(rf"{'|'.join(map(re.escape, _WILDCARDS))}|(?<![^\W_])\d+(?!
 _FIRST_STAND_IN, _STAND_INS = 0xD800, 0x800
 
 
-class Grammar:
-    def __init__(self, reply: ReplyFormat, atoms: Atoms, hidden: Collection[str] = ()) -> None:
+class ReplyPatterns:
+    def __init__(self, reply: ReplySyntax, atoms: Atoms, hidden: Collection[str] = ()) -> None:
         """`hidden` are the control tokens that decoding leaves out."""
-        self.format = reply
+        self.syntax = reply
         self._atoms = atoms
         self.stand_ins: dict[str, str] = {}
         self.reasoning_open = self._optional(reply.reasoning_open)
@@ -49,7 +49,7 @@ class Grammar:
             for text, e in switches.items()
             if self._starts_with_token(text) or (text == reply.content_close and atoms.markers(text))
         ]
-        self.calls = CallGrammar(self, list(switches)) if reply.calls else None
+        self.calls = CallPatterns(self, list(switches)) if reply.calls else None
         triggers, loose = (self.calls.triggers, self.calls.loose_triggers) if self.calls else ([], [])
         self.at_block_start = Choice([*switches.values(), *triggers])
         self.in_content = Choice([*anywhere, *loose])
@@ -114,17 +114,17 @@ def _piece_source(piece: str) -> str:
     return r"\d{1,9}" if piece.isdigit() else _WILDCARDS.get(piece) or regex.escape(piece)
 
 
-class CallGrammar:
-    def __init__(self, grammar: Grammar, other_switches: list[str]) -> None:
-        calls = grammar.format.calls
+class CallPatterns:
+    def __init__(self, patterns: ReplyPatterns, other_switches: list[str]) -> None:
+        calls = patterns.syntax.calls
         assert calls is not None
         self.body = body = calls.body
         self.python_literals = calls.python_literals
         opens_body = "" if isinstance(body, TaggedArguments) else r"\{"
-        self.heads = Choice([grammar.expect(head, opens_body) for head in calls.heads])
-        self.tail = grammar.choice([calls.tail])
-        self.next_head = Choice([] if calls.next_head is None else [grammar.expect(calls.next_head, opens_body)])
-        self.closer = grammar.choice([calls.closer]) if calls.closer.strip() else None
+        self.heads = Choice([patterns.expect(head, opens_body) for head in calls.heads])
+        self.tail = patterns.choice([calls.tail])
+        self.next_head = Choice([] if calls.next_head is None else [patterns.expect(calls.next_head, opens_body)])
+        self.closer = patterns.choice([calls.closer]) if calls.closer.strip() else None
 
         self.triggers: list[Expected] = []
         """What shows that a call has begun."""
@@ -132,44 +132,44 @@ class CallGrammar:
         """Those that count in the middle of content too."""
         self.unmarked_triggers: list[Expected] = []
         """Those that honest content could start with."""
-        has_blocks = any(map(grammar.through_first_marker, grammar.format.content_opens))
+        has_blocks = any(map(patterns.through_first_marker, patterns.syntax.content_opens))
         for head in calls.heads:
-            self._add_trigger(grammar, head, opens_body, other_switches, has_blocks)
+            self._add_trigger(patterns, head, opens_body, other_switches, has_blocks)
 
         ending = calls.tail + calls.closer
         if isinstance(body, TaggedArguments):
             ending = body.ends[0] + calls.closer
-            self.ends = [grammar.expect(end) for end in body.ends]
-            keys = [grammar.expect(key) for key in body.keys]
+            self.ends = [patterns.expect(end) for end in body.ends]
+            keys = [patterns.expect(key) for key in body.keys]
             self.key_or_end = Choice([*self.ends, *keys] if all(map(str.strip, body.ends)) else [*keys, *self.ends])
             follows = "|".join(
                 regex.sub(r"\(\?P<\w+>", "(?:", each.pattern.pattern) for each in self.key_or_end.options
             )
-            self.value_end = grammar.expect(body.value_end, follows)
+            self.value_end = patterns.expect(body.value_end, follows)
             opener, closer = body.wrapper or ("", "")
-            self.wrapper = grammar.choice(filter(None, [opener]))
-            self.wrapper_end = grammar.expect(closer + body.value_end, follows, skip_space=False)
-            self.string_end = grammar.expect((body.quote or "") + body.value_end, follows, skip_space=False)
-            self.quote = grammar.mark(body.quote or "")
-        last = grammar.last_marker(ending)
-        self.last_markers = [grammar.expect(last)] if last and not probes.WORD.search(last) else []
+            self.wrapper = patterns.choice(filter(None, [opener]))
+            self.wrapper_end = patterns.expect(closer + body.value_end, follows, skip_space=False)
+            self.string_end = patterns.expect((body.quote or "") + body.value_end, follows, skip_space=False)
+            self.quote = patterns.mark(body.quote or "")
+        last = patterns.last_marker(ending)
+        self.last_markers = [patterns.expect(last)] if last and not probes.WORD.search(last) else []
         """Where a malformed call is taken to end."""
         self.breaks = [each for each in (*self.last_markers, *self.loose_triggers) if LONE_SURROGATE.match(each.first)]
         """Tokens that cannot be part of a value."""
 
     def _add_trigger(
-        self, grammar: Grammar, head: str, opens_body: str, other_switches: list[str], has_blocks: bool
+        self, patterns: ReplyPatterns, head: str, opens_body: str, other_switches: list[str], has_blocks: bool
     ) -> None:
         lead = probes.WORD.split(head)[0].strip()
-        marker = grammar.through_first_marker(lead)
+        marker = patterns.through_first_marker(lead)
         if marker and any(other.strip().startswith(marker) for other in other_switches):
             marker = "" if any(other.strip().startswith(lead) for other in other_switches) else lead
         if isinstance(self.body, JsonCall):
             keys = (self.body.name_key, self.body.arguments_key, self.body.id_key or "id", "type")
             opens_body += rf'{SPACE}"(?:{"|".join(map(regex.escape, keys))})"'
-        trigger = grammar.expect(marker) if marker else grammar.expect(head, opens_body)
+        trigger = patterns.expect(marker) if marker else patterns.expect(head, opens_body)
         self.triggers.append(trigger)
         if marker or (len(lead) > 2 and not has_blocks):
             self.loose_triggers.append(trigger)
-        elif not grammar.through_first_marker(head):
+        elif not patterns.through_first_marker(head):
             self.unmarked_triggers.append(trigger)

@@ -51,7 +51,7 @@ class TaggedArguments:
 
 
 @dataclass(frozen=True)
-class CallFormat:
+class CallSyntax:
     heads: tuple[str, ...]
     """What may lead up to the first call's arguments or object."""
     body: JsonCall | JsonArguments | TaggedArguments
@@ -64,7 +64,7 @@ class CallFormat:
 
 
 @dataclass(frozen=True)
-class ReplyFormat:
+class ReplySyntax:
     reasoning_open: str = ""
     reasoning_close: str = ""
     starts_in_reasoning: bool = False
@@ -76,4 +76,4 @@ class ReplyFormat:
     """White space that the template itself puts before and after the content."""
     header: str = ""
     """The assistant's header, which some models repeat between the blocks of one turn."""
-    calls: CallFormat | None = None
+    calls: CallSyntax | None = None

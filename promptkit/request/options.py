@@ -24,7 +24,7 @@ class Options(TypedDict, total=False):
 
 
 @dataclass(slots=True)
-class Job:
+class BuildRequest:
     request: Request
     generate: bool
     leave_open: bool
@@ -34,7 +34,7 @@ class Job:
     max_tokens: int | None
 
 
-def read_job(
+def read_build_request(
     messages: Sequence[Any],
     tools: Sequence[Any] | None = None,
     documents: Sequence[Any] | None = None,
@@ -46,7 +46,7 @@ def read_job(
     trusted_roles: Collection[str] = (),
     strict: bool = True,
     max_prompt_tokens: int | None = None,
-) -> Job:
+) -> BuildRequest:
     if on_injection not in ("escape", "raise"):
         raise MessageError(f"on_injection must be 'escape' or 'raise', not {on_injection!r:.40}.")
     if max_prompt_tokens is not None and (type(max_prompt_tokens) is not int or max_prompt_tokens < 0):
@@ -59,4 +59,6 @@ def read_job(
     if add_generation_prompt is None:
         add_generation_prompt = not continue_final_message and request.messages[-1]["role"] not in ASSISTANT_ROLES
     raises = on_injection == "raise"
-    return Job(request, add_generation_prompt, continue_final_message, add_bos, raises, strict, max_prompt_tokens)
+    return BuildRequest(
+        request, add_generation_prompt, continue_final_message, add_bos, raises, strict, max_prompt_tokens
+    )

@@ -58,7 +58,7 @@ def _indent(s: str, width: int | str = 4, first: bool = False, blank: bool = Fal
     pieces = [margin, head] if first else [head]
     for line in metered(rest):
         pieces += [_NEWLINE, margin, line] if line or blank else [_NEWLINE]
-    return markup.safe(concat(pieces)) if isinstance(s, markup.Safe) else concat(pieces)
+    return markup.safe(concat(pieces)) if isinstance(s, markup.HtmlString) else concat(pieces)
 
 
 def _title(s: Any) -> Traced:

@@ -13,34 +13,34 @@ from promptkit.template.traced import Traced, concat, origins_of, runs, traced, 
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "'": "&#39;", '"': "&#34;"}
 
 
-class Safe(Traced):
+class HtmlString(Traced):
     __slots__ = ()
 
-    def __html__(self) -> "Safe":
+    def __html__(self) -> "HtmlString":
         return self
 
-    def __add__(self, other: str) -> "Safe":
+    def __add__(self, other: str) -> "HtmlString":
         return safe(concat((self, escape(other)))) if isinstance(other, str) else NotImplemented
 
-    def __radd__(self, other: str) -> "Safe":
+    def __radd__(self, other: str) -> "HtmlString":
         return safe(concat((escape(other), self))) if isinstance(other, str) else NotImplemented
 
-    def __getitem__(self, key: SupportsIndex | slice) -> "Safe":
+    def __getitem__(self, key: SupportsIndex | slice) -> "HtmlString":
         return safe(super().__getitem__(key))
 
-    def strip(self, chars: str | None = None, /) -> "Safe":
+    def strip(self, chars: str | None = None, /) -> "HtmlString":
         return safe(super().strip(chars))
 
-    def replace(self, old: str, new: str, count: SupportsIndex = -1, /) -> "Safe":
+    def replace(self, old: str, new: str, count: SupportsIndex = -1, /) -> "HtmlString":
         return safe(super().replace(old, escape(new), count))
 
-    def join(self, pieces: Iterable[str], /) -> "Safe":
+    def join(self, pieces: Iterable[str], /) -> "HtmlString":
         return safe(super().join(map(escape, pieces)))
 
 
-def safe(value: Any) -> Safe:
+def safe(value: Any) -> HtmlString:
     text = text_of(value)
-    result = Safe(str.__str__(text))
+    result = HtmlString(str.__str__(text))
     result.origins = text.origins
     return result
 
@@ -49,11 +49,11 @@ def unsafe(text: str) -> Traced:
     return traced(str.__str__(text), origins_of(text))
 
 
-def escape(value: Any) -> Safe:
-    return value if isinstance(value, Safe) else force_escape(value)
+def escape(value: Any) -> HtmlString:
+    return value if isinstance(value, HtmlString) else force_escape(value)
 
 
-def force_escape(value: Any) -> Safe:
+def force_escape(value: Any) -> HtmlString:
     text = unsafe(text_of(value))
     pieces = []
     for start, end, origin in runs(text.origins):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal
 
 from promptkit.errors import MessageError
-from promptkit.prompt.prompt import Prompt, draft_of
+from promptkit.prompt.prompt import Prompt, data_of
 
 if TYPE_CHECKING:
     import numpy as np
@@ -28,27 +28,27 @@ def pad_batch(
     """
     import numpy as np
 
-    drafts = [draft_of(prompt) for prompt in prompts]
-    if not drafts:
+    rows = [data_of(prompt) for prompt in prompts]
+    if not rows:
         raise MessageError("There are no prompts to pad.")
     if side not in (None, "left", "right"):
         raise MessageError(f"side must be 'left' or 'right', not {side!r:.40}.")
     if pad_id is None:
-        setup = drafts[0].setup
+        model = rows[0].model
         candidates = (
-            setup.codec.lexicon.id_of(setup.model.token_variables.get("pad_token", "")),
-            setup.codec.vocabulary.eos_id,
+            model.codec.lexicon.id_of(model.description.token_variables.get("pad_token", "")),
+            model.codec.vocabulary.eos_id,
             0,
         )
         pad_id = next(token for token in candidates if token is not None)
-    shape = (len(drafts), max(len(draft.ids) for draft in drafts))
+    shape = (len(rows), max(len(data.ids) for data in rows))
     fills = {"input_ids": pad_id, "attention_mask": 0} | ({"labels": _IGNORED_LABEL} if labels else {})
     batch = {name: np.full(shape, fill, dtype=np.int64) for name, fill in fills.items()}
     pads_right = side == "right" or (side is None and labels)
-    for row, draft in enumerate(drafts):
-        place = slice(len(draft.ids)) if pads_right else slice(shape[1] - len(draft.ids), None)
-        batch["input_ids"][row, place] = draft.ids
+    for row, data in enumerate(rows):
+        place = slice(len(data.ids)) if pads_right else slice(shape[1] - len(data.ids), None)
+        batch["input_ids"][row, place] = data.ids
         batch["attention_mask"][row, place] = 1
         if labels:
-            batch["labels"][row, place] = np.where(draft.assistant_mask, draft.ids, _IGNORED_LABEL)
+            batch["labels"][row, place] = np.where(data.assistant_mask, data.ids, _IGNORED_LABEL)
     return batch

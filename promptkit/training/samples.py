@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 
 from promptkit.errors import MessageError, PromptTooLongError, TemplateError
 from promptkit.prompt import pipeline
-from promptkit.prompt.chat_model import Setup
+from promptkit.prompt.chat_model import ChatModel
 from promptkit.prompt.fitting import build_within_budget
-from promptkit.prompt.prompt import Draft
+from promptkit.prompt.prompt import PromptData
 from promptkit.render.losses import visible_length
-from promptkit.render.turn_syntax import Framing
+from promptkit.render.turn_syntax import TurnSyntax
 from promptkit.render.turns import Turn, find_turns
 from promptkit.request.messages import ASSISTANT_ROLES
-from promptkit.request.options import Job
+from promptkit.request.options import BuildRequest
 from promptkit.segments import Span
 from promptkit.template.rendering import Rendering
 from promptkit.template.traced import TEMPLATE
@@ -30,27 +30,27 @@ class _Sample:
     spans: list[Span]
 
 
-def training_samples(setup: Setup, job: Job) -> list[Draft]:
+def training_samples(model: ChatModel, job: BuildRequest) -> list[PromptData]:
     if job.leave_open:
         raise MessageError("A training sample ends with a whole turn, so continue_final_message does not apply.")
     roles = [message["role"] for message in job.request.messages]
     job = replace(job, generate=False)
-    whole = build_within_budget(setup, job)
+    whole = build_within_budget(model, job)
     kept = list(whole.rendering.roles)
     # Nothing prompts a model to speak first, so an opening greeting is only context.
     ends = [at + 1 for at, index in enumerate(kept) if at and roles[index] in ASSISTANT_ROLES]
     if not ends:
         return []
-    maker = _SampleMaker(setup, job, kept, whole.style.framing)
-    drafts = [maker.finish(sample) for sample in maker.samples(ends)]
-    for draft in drafts:
-        draft.dropped = whole.dropped
-    return drafts
+    maker = _SampleMaker(model, job, kept, whole.syntax.turns)
+    samples = [maker.finish(sample) for sample in maker.samples(ends)]
+    for data in samples:
+        data.dropped = whole.dropped
+    return samples
 
 
 class _SampleMaker:
-    def __init__(self, setup: Setup, job: Job, kept: list[int], framing: Framing) -> None:
-        self._setup, self._job, self._kept, self._framing = setup, job, kept, framing
+    def __init__(self, model: ChatModel, job: BuildRequest, kept: list[int], turn_syntax: TurnSyntax) -> None:
+        self._model, self._job, self._kept, self._turn_syntax = model, job, kept, turn_syntax
 
     def samples(self, ends: list[int]) -> Iterator[_Sample]:
         """`ends` gives the number of messages up to and with each assistant turn."""
@@ -70,10 +70,10 @@ class _SampleMaker:
     def _single_sample(self, ends: list[int]) -> _Sample | None:
         """Spares a long conversation a render for each turn, if every turn shows intact and spot checks agree."""
         last = self._last_turn(ends[-1])
-        turns = find_turns(last.rendering, self._framing)[-len(ends) :]
+        turns = find_turns(last.rendering, self._turn_syntax)[-len(ends) :]
         if [turn.message for turn in turns] != [self._kept[end - 1] for end in ends]:
             return None
-        if _lossy_messages(last.rendering, self._framing) or not all(
+        if _lossy_messages(last.rendering, self._turn_syntax) or not all(
             self._is_as_generated(last.rendering, t) for t in turns
         ):
             return None
@@ -87,21 +87,21 @@ class _SampleMaker:
         return prompted and self._is_end(turn.terminator)
 
     def _is_end(self, text: str) -> bool:
-        token = self._setup.codec.controls.get(text)
-        return token is not None and token.id in self._setup.end_ids
+        token = self._model.codec.controls.get(text)
+        return token is not None and token.id in self._model.end_ids
 
     def _last_turn(self, end: int) -> _Sample:
         """The generation prompt, then the turn's body and an EOG."""
-        setup, job, index = self._setup, self._job, self._kept[end - 1]
-        finished = pipeline.render(setup, job, self._kept[:end])
-        turn = next((turn for turn in find_turns(finished, self._framing) if turn.message == index), None)
+        model, job, index = self._model, self._job, self._kept[end - 1]
+        finished = pipeline.render(model, job, self._kept[:end])
+        turn = next((turn for turn in find_turns(finished, self._turn_syntax) if turn.message == index), None)
         if turn is None:
             raise TemplateError(f"The template writes no turn for messages[{index}], so it cannot be trained on.")
-        if index in _lossy_messages(finished, self._framing):
+        if index in _lossy_messages(finished, self._turn_syntax):
             raise TemplateError(
                 f"The template leaves out the reasoning of messages[{index}], so the sample would lose it. {_ADVICE}"
             )
-        context = pipeline.render(setup, replace(job, generate=True), self._kept[: end - 1])
+        context = pipeline.render(model, replace(job, generate=True), self._kept[: end - 1])
         start = self._body_start(finished, turn)
         ending = "" if self._is_end(turn.terminator) else self._end_token(index)
         # Codes are given out in order, messages last, so the context's mean the same in the longer render.
@@ -117,7 +117,7 @@ class _SampleMaker:
         """Past whatever the body repeats of the part of the generation prompt that its own header lacks."""
         if turn.header is None:
             return turn.start
-        atoms, text = self._framing.atoms, finished.text
+        atoms, text = self._turn_syntax.atoms, finished.text
         extra = turn.header.opening.prompt[turn.header.supplied_end - turn.header.start :]
         if not extra.strip() or not turn.header.opening.is_own:
             return turn.start
@@ -134,13 +134,15 @@ class _SampleMaker:
         return at + len(atoms.common_prefix(text[at : turn.end], extra[extra.rindex(last) :]))
 
     def _end_token(self, index: int) -> str:
-        framing, setup = self._framing, self._setup
-        closing = framing.after_call if self._job.request.messages[index].get("tool_calls") else framing.after_answer
+        turn_syntax, model = self._turn_syntax, self._model
+        closing = (
+            turn_syntax.after_call if self._job.request.messages[index].get("tool_calls") else turn_syntax.after_answer
+        )
         for text in (
             closing.midway,
-            framing.after_answer.terminator,
-            framing.after_answer.midway,
-            setup.model.token_variables.get("eos_token", ""),
+            turn_syntax.after_answer.terminator,
+            turn_syntax.after_answer.midway,
+            model.description.token_variables.get("eos_token", ""),
         ):
             if self._is_end(text):
                 return text
@@ -148,21 +150,21 @@ class _SampleMaker:
             "The template writes no terminator and the model has no EOS token, so a turn cannot be ended."
         )
 
-    def finish(self, sample: _Sample) -> Draft:
-        draft = pipeline.encode(self._setup, self._job, sample.rendering)
-        shift = len(draft.rendering.text) - len(sample.rendering.text)  # a BOS may have been added
-        draft.trained = [(start + shift, end + shift) for start, end in sample.spans]
-        for position, injection in draft.kept_as_text:
-            if any(start <= position < end for start, end in draft.trained):
+    def finish(self, sample: _Sample) -> PromptData:
+        data = pipeline.encode(self._model, self._job, sample.rendering)
+        shift = len(data.rendering.text) - len(sample.rendering.text)  # a BOS may have been added
+        data.trained = [(start + shift, end + shift) for start, end in sample.spans]
+        for position, injection in data.kept_as_text:
+            if any(start <= position < end for start, end in data.trained):
                 raise MessageError(
                     f"messages[{injection.message}] spells the control token {injection.token!r}, and the model "
                     f"would be trained to write it as plain text. {_ADVICE}"
                 )
-        if self._job.max_tokens is not None and len(draft.ids) > self._job.max_tokens:
+        if self._job.max_tokens is not None and len(data.ids) > self._job.max_tokens:
             raise PromptTooLongError(
-                f"A sample needs {len(draft.ids)} tokens, and max_prompt_tokens is {self._job.max_tokens}."
+                f"A sample needs {len(data.ids)} tokens, and max_prompt_tokens is {self._job.max_tokens}."
             )
-        return draft
+        return data
 
 
 def _extends(longer: _Sample, sample: _Sample) -> bool:
@@ -170,7 +172,7 @@ def _extends(longer: _Sample, sample: _Sample) -> bool:
     return longer.rendering.text.startswith(sample.rendering.text, 0, longer.spans[-1][0])
 
 
-def _lossy_messages(rendering: Rendering, framing: Framing) -> set[int]:
+def _lossy_messages(rendering: Rendering, turn_syntax: TurnSyntax) -> set[int]:
     """The assistant messages whose reasoning, in a field of its own or within the content, is not all there."""
     has_reasoning, shows_reasoning, cut = set(), set(), set()
     for number, (message, field, _, text) in enumerate(rendering.ledger.sources):
@@ -182,6 +184,6 @@ def _lossy_messages(rendering: Rendering, framing: Framing) -> set[int]:
             shows_reasoning.update([message] if printed else [])
         elif field == "content" and visible_length(printed) < visible_length(text):
             # A template that moves reasoning out of the content consumes only the markers around it.
-            markers = sum(map(len, framing.atoms.markers(text)))
+            markers = sum(map(len, turn_syntax.atoms.markers(text)))
             cut.update([message] if markers and visible_length(printed) < visible_length(text) - markers else [])
     return (has_reasoning - shows_reasoning) | cut
