@@ -4,7 +4,6 @@ import os
 from functools import cached_property, partial
 from pathlib import Path
 
-from promptkit.atoms import Atoms
 from promptkit.errors import ModelError, TemplateError
 from promptkit.model.bundled import BUNDLED
 from promptkit.model.description import AddedToken, Model, Vocabulary
@@ -13,7 +12,7 @@ from promptkit.prompt.chat_syntax import Profile, template_text
 from promptkit.render.renderer import Renderer
 from promptkit.render.turn_syntax import TurnSyntax
 from promptkit.reply.detokenizer import TokenTexts
-from promptkit.spelling import MARKER
+from promptkit.spelling import MARKER, Atoms
 from promptkit.template.template import ChatTemplate
 from promptkit.tokenizer import controls
 from promptkit.tokenizer.codec import Codec

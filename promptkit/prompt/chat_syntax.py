@@ -5,12 +5,12 @@ from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import Any
 
-from promptkit.atoms import Atoms
 from promptkit.render.renderer import Renderer
 from promptkit.render.turn_syntax import TurnSyntax
 from promptkit.reply.derivation import derive_syntax
 from promptkit.reply.patterns import ReplyPatterns
 from promptkit.request import probes as p
+from promptkit.spelling import Atoms
 from promptkit.tokenizer.codec import Codec
 
 _REMEMBERED_VARIABLES, _MAX_REMEMBERED_LENGTH = 16, 10_000

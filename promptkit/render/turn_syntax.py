@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 
-from promptkit.atoms import Atoms
 from promptkit.render.probing import Prober
 from promptkit.request import probes as p
 from promptkit.request.messages import TOOL_ROLES, Message
-from promptkit.spelling import END_TOKENS, any_of
+from promptkit.spelling import END_TOKENS, Atoms, any_of
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from promptkit.atoms import Atoms
 from promptkit.reply.syntax import (
     ANY,
     KIND,
@@ -20,6 +19,7 @@ from promptkit.reply.syntax import (
 )
 from promptkit.request import probes as p
 from promptkit.request.messages import Message
+from promptkit.spelling import Atoms
 
 TWO_STRINGS = {p.KEY: p.VALUE, p.OTHER_KEY: p.OTHER_VALUE}
 _TWO_NUMBERS = {p.KEY: 70701, p.OTHER_KEY: 70702}

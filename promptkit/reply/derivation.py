@@ -4,13 +4,13 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from promptkit.atoms import Atoms
 from promptkit.reply.blocks import BlockReader
 from promptkit.reply.call_derivation import TWO_STRINGS, calling, derive_calls
 from promptkit.reply.patterns import ReplyPatterns
 from promptkit.reply.syntax import NAMED_ID, ReplySyntax
 from promptkit.request import probes as p
 from promptkit.request.messages import Message
+from promptkit.spelling import Atoms
 
 BodyOf = Callable[[Message], str]
 """What the template writes for a final assistant turn, between its header and its terminator. Empty on failure."""

@@ -9,11 +9,10 @@ from collections.abc import Collection, Iterable
 
 import regex
 
-from promptkit.atoms import Atoms
 from promptkit.reply.cursor import Choice, Expected
 from promptkit.reply.syntax import ANY, KIND, NAMED_ID, JsonCall, ReplySyntax, TaggedArguments
 from promptkit.request import probes
-from promptkit.spelling import LONE_SURROGATE
+from promptkit.spelling import LONE_SURROGATE, Atoms
 
 SPACE = r"\s{0,64}"
 _WORD = r"[\w.:/-]"
