@@ -13,15 +13,6 @@ WHITE_SPACE = (
 MARKER = re.compile(r"<[^<>\s]{1,80}>|\[/?[A-Z][A-Z_]{1,40}\]|\[\|\w{1,40}\|\]")
 """The look of a marker, whether or not a vocabulary has a token for it."""
 
-END_TOKENS = frozenset(
-    (
-        "</s> <eos> <EOT> [EOS] [EOT] [e~[ <end_of_turn> <end_of_utterance> <turn|> <|tool_response> <|call|> "
-        "<|calls|> <|end|> <|end_of_text|> <|endoftext|> <|eom_id|> <|eot|> <|eot_id|> <|flush|> <|im_end|> "
-        "<|return|> <|END_OF_TURN_TOKEN|> <｜end▁of▁sentence｜>"
-    ).split()
-)
-"""Spellings that end a generation in the vocabularies that make control tokens of them."""
-
 LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 
 _ATOM = re.compile(rf"{MARKER.pattern}|\w+|.", re.DOTALL)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from promptkit.model.families import END_TOKENS
 from promptkit.prompt.chat_model import ChatModel
 from promptkit.prompt.prompt import PromptData
 from promptkit.render.turns import find_blocks
@@ -12,7 +13,6 @@ from promptkit.reply.parser import ReplyParser
 from promptkit.reply.patterns import ReplyPatterns
 from promptkit.reply.stops import read_stops
 from promptkit.request.messages import function_of
-from promptkit.spelling import END_TOKENS
 
 Stop = str | Iterable[str] | None
 

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 
+from promptkit.model.families import END_TOKENS
 from promptkit.render.probing import Prober
 from promptkit.request import probes as p
 from promptkit.request.messages import TOOL_ROLES, Message
-from promptkit.spelling import END_TOKENS, Atoms, any_of
+from promptkit.spelling import Atoms, any_of
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
+from promptkit.model.families import REASONING_PAIRS
 from promptkit.reply.blocks import BlockReader
 from promptkit.reply.call_derivation import TWO_STRINGS, calling, derive_calls
 from promptkit.reply.patterns import ReplyPatterns
@@ -17,13 +18,6 @@ BodyOf = Callable[[Message], str]
 
 # Many templates never write reasoning, and only cut it out of earlier turns.
 _REASONING_CLOSE = re.compile(r"</[\w:|]*(?:think|thought|reason)[\w:|]*>|\[/THINK\]", re.IGNORECASE)
-_OTHER_REASONING_PAIRS = (
-    ("<think>", "</think>"),
-    ("<|channel>thought", "<channel|>"),
-    ("<|START_THINKING|>", "<|END_THINKING|>"),
-    ("<|inner_prefix|>", "<|inner_suffix|>"),
-    ("◁think▷", "◁/think▷"),
-)
 _THINKS = {"reasoning_content": p.THOUGHT}
 
 
@@ -90,7 +84,7 @@ def _reasoning(body_of: BodyOf, before_content: str, after_header: str, atoms: A
 
 def _mentioned_reasoning(header: str, template_text: str) -> ReplySyntax:
     pairs = [(closer.replace("/", "", 1), closer) for closer in _REASONING_CLOSE.findall(template_text)]
-    pairs += [pair for pair in _OTHER_REASONING_PAIRS if pair[0] in template_text or pair[1] in template_text]
+    pairs += [pair for pair in REASONING_PAIRS if pair[0] in template_text or pair[1] in template_text]
     if not pairs:
         return ReplySyntax()
     opener, closer = pairs[0]

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable
 
 from promptkit.model.description import SPACE_SYMBOL, AddedToken
-from promptkit.spelling import END_TOKENS, MARKER, WHITE_SPACE, any_of
+from promptkit.model.families import BLOCK_ENDS, END_TOKENS
+from promptkit.spelling import MARKER, WHITE_SPACE, any_of
 from promptkit.tokenizer.lexicon import Lexicon
 
 _HTML_ELEMENTS = (
@@ -16,16 +17,12 @@ _HTML_ELEMENTS = (
 _HTML_TAG = re.compile(f"</?(?:{_HTML_ELEMENTS.replace(' ', '|')})/?>")
 _BRACKETED = re.compile(r"<\|.*\|>|<｜.*｜>", re.DOTALL)
 
-# Beside one of these, `<|end|>` only closes one of the several blocks of a turn.
-_OUTRANK_END = {"<|return|>", "<|flush|>"}
-
 
 def known_end_ids(lexicon: Lexicon) -> frozenset[int]:
     """Well-known end tokens, where the vocabulary types them as control or added."""
     added = {token.text: token for token in lexicon.added.values()}
     names = added.keys() & END_TOKENS
-    if names & _OUTRANK_END:
-        names.discard("<|end|>")
+    names -= {name for name, outranking in BLOCK_ENDS.items() if names & outranking}
     if not any(added[tag].special for tag in ("<s>", "</s>") if tag in added):
         names.discard("</s>")  # HTML's strike-through, as in Gemma 3
     return frozenset(added[name].id for name in names)
