@@ -94,7 +94,8 @@ class Conversation:
         if job.max_tokens is not None and len(self._ids) + len(new) > job.max_tokens:
             raise PromptTooLongError(
                 f"The conversation needs {len(self._ids) + len(new)} tokens, and max_prompt_tokens is "
-                f"{job.max_tokens}. Its ids only grow, so start a new one."
+                f"{job.max_tokens}. Its ids only grow, so start a new one.",
+                needed=len(self._ids) + len(new),
             )
         self._job, self._kept, self._data, self._sampled, self._reply = job, kept, data, [], None
         self._injections = tuple(dict.fromkeys(self._injections + data.injections))

@@ -79,7 +79,8 @@ class _Completion:
         if len(prompt) >= llama.n_ctx():
             raise PromptTooLongError(
                 f"The prompt needs {len(prompt)} tokens, and the context holds {llama.n_ctx()} with the reply. "
-                "Raise n_ctx, or pass max_prompt_tokens to the handler."
+                "Raise n_ctx, or pass max_prompt_tokens to the handler.",
+                needed=len(prompt),
             )
         self._llama, self._ids = llama, prompt.ids
         self._parser = builder.reply_parser(prompt, stop=stop)

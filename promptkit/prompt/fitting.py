@@ -25,7 +25,8 @@ def build_within_budget(model: ChatModel, job: BuildRequest) -> PromptData:
     if len(best.ids) > job.max_tokens:
         raise PromptTooLongError(
             f"The prompt needs {len(best.ids)} tokens with only its system messages and last turn, and "
-            f"max_prompt_tokens is {job.max_tokens}. Shorten those, or raise the budget."
+            f"max_prompt_tokens is {job.max_tokens}. Shorten those, or raise the budget.",
+            needed=len(best.ids),
         )
     too_few, enough = -1, len(cuts) - 1
     while enough - too_few > 1:

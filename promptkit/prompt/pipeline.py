@@ -29,10 +29,13 @@ def encode(model: ChatModel, job: BuildRequest, rendering: Rendering) -> PromptD
     injections = tuple(dict.fromkeys(spelled))
     if injections and job.raise_on_injection:
         token, message = injections[0].token, injections[0].message
-        place = "The tools, documents or template variables spell" if message is None else f"messages[{message}] spells"
+        place = None if message is None else f"messages[{message}]"
+        subject = f"{place} spells" if place else "The tools, documents or template variables spell"
         raise InjectionError(
-            f"{place} the control token {token!r}. Remove it, wrap text of your own in promptkit.Trusted, "
-            "or pass on_injection='escape' to keep it as text."
+            f"{subject} the control token {token!r}. Remove it, wrap text of your own in promptkit.Trusted, "
+            "or pass on_injection='escape' to keep it as text.",
+            place=place,
+            token=token,
         )
     marks = codec.applicable(rendering.text, marks)
     ids = codec.encode(rendering.text, marks) if codec.vocabulary.pieces else None

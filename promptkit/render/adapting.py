@@ -183,9 +183,9 @@ def _parse_arguments(text: str, place: str) -> Any:
     try:
         arguments = json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise MessageError(
-            f"{place}.function.arguments is not valid JSON ({error}), and this template needs an object."
+        raise MessageError.at(
+            f"{place}.function.arguments", f"is not valid JSON ({error}), and this template needs an object."
         ) from None
     if not isinstance(arguments, dict):
-        raise MessageError(f"{place}.function.arguments must be a JSON object, not {type(arguments).__name__}.")
+        raise MessageError.at(f"{place}.function.arguments", f"must be a JSON object, not {type(arguments).__name__}.")
     return with_origin(read_value(arguments, f"{place}.function.arguments"), sole_origin(text))

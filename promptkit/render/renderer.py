@@ -121,14 +121,16 @@ def _with_stand_in(request: Request, index: int) -> tuple[Request, str]:
     """Templates trim and rewrite a message's text, and an empty one has no origin to cut at."""
     message: Message = request.messages[index]
     if message.get("tool_calls"):
-        raise MessageError(f"messages[{index}] has tool calls, so continue_final_message cannot leave it open.")
+        raise MessageError.at(f"messages[{index}]", "has tool calls, so continue_final_message cannot leave it open.")
     content = message.get("content") or ""
     if isinstance(content, str):
         prefill, content = content, _STAND_IN
     elif isinstance(content, list) and isinstance(content[-1], dict) and "text" in content[-1]:
         prefill, content = content[-1]["text"], [*content[:-1], {**content[-1], "text": _STAND_IN}]
     else:
-        raise MessageError(f"messages[{index}].content must end in text for continue_final_message to continue it.")
+        raise MessageError.at(
+            f"messages[{index}].content", "must end in text for continue_final_message to continue it."
+        )
     messages = [*request.messages[:index], {**message, "content": content}, *request.messages[index + 1 :]]
     return replace(request, messages=messages), prefill
 

@@ -47,12 +47,14 @@ class Request:
 def read_request(messages: Any, tools: Any, documents: Any, variables: Any, trusted_roles: Any) -> Request:
     if not _is_list(messages) or not messages:
         found = "an empty one" if _is_list(messages) else type(messages).__name__
-        raise MessageError(f"messages must be a list such as [{{'role': 'user', 'content': 'Hi'}}], not {found}.")
+        raise MessageError.at("messages", f"must be a list such as [{{'role': 'user', 'content': 'Hi'}}], not {found}.")
     if len(messages) > MAX_MESSAGES:
-        raise MessageError(f"There are {len(messages):,} messages, and the limit is {MAX_MESSAGES:,}.")
+        raise MessageError(
+            f"There are {len(messages):,} messages, and the limit is {MAX_MESSAGES:,}.", place="messages"
+        )
     roles = [trusted_roles] if isinstance(trusted_roles, str) else trusted_roles
     if roles != () and not (isinstance(roles, Collection) and all(isinstance(role, str) for role in roles)):
-        raise MessageError("trusted_roles must be a list of roles, such as ['assistant'].")
+        raise MessageError.at("trusted_roles", "must be a list of roles, such as ['assistant'].")
     reader = _Reader()
     return Request(
         [reader.message(message, index) for index, message in enumerate(messages)],
@@ -125,7 +127,7 @@ class _Reader:
         role = message["role"] = str.__str__(message["role"])
         if role not in KNOWN_ROLES:
             if not _ROLE.fullmatch(role):
-                raise MessageError(f"{place}.role must be a short identifier such as 'user', not {role!r:.60}.")
+                raise MessageError.at(f"{place}.role", f"must be a short identifier such as 'user', not {role!r:.60}.")
             self.notes.append(f"{place} has the unusual role {role!r}, which is treated as untrusted text.")
         return message
 
@@ -139,16 +141,18 @@ class _Reader:
     def documents(self, given: Any) -> list[Any]:
         documents = self.copy(given, "documents")
         if not isinstance(documents, list):
-            raise MessageError(f"documents must be a list, not {type(given).__name__}.")
+            raise MessageError.at("documents", f"must be a list, not {type(given).__name__}.")
         return documents
 
     def variables(self, given: Any) -> dict[str, Any]:
         variables = self.copy(given, "chat_template_kwargs")
         if not isinstance(variables, dict) or not all(isinstance(name, str) for name in variables):
-            raise MessageError("chat_template_kwargs must be a dict from names to values.")
+            raise MessageError.at("chat_template_kwargs", "must be a dict from names to values.")
         for name in _RESERVED_VARIABLES:
             if name in variables:
-                raise MessageError(f"chat_template_kwargs cannot set {name!r}. Pass it as an argument of its own.")
+                raise MessageError.at(
+                    "chat_template_kwargs", f"cannot set {name!r}. Pass it as an argument of its own."
+                )
         return variables
 
     def copy(self, value: Any, place: str) -> Any:
@@ -156,7 +160,7 @@ class _Reader:
         try:
             return self._plain(value, 1)
         except _BadValue as bad:
-            raise MessageError(f"{place}{bad.path:.200} {bad.problem}.") from None
+            raise MessageError.at(f"{place}{bad.path:.200}", f"{bad.problem}.") from None
 
     def _plain(self, value: Any, depth: int) -> Any:
         kind = type(value)

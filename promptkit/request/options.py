@@ -48,9 +48,9 @@ def read_build_request(
     max_prompt_tokens: int | None = None,
 ) -> BuildRequest:
     if on_injection not in ("escape", "raise"):
-        raise MessageError(f"on_injection must be 'escape' or 'raise', not {on_injection!r:.40}.")
+        raise MessageError.at("on_injection", f"must be 'escape' or 'raise', not {on_injection!r:.40}.")
     if max_prompt_tokens is not None and (type(max_prompt_tokens) is not int or max_prompt_tokens < 0):
-        raise MessageError(f"max_prompt_tokens must be a count or None, not {max_prompt_tokens!r:.40}.")
+        raise MessageError.at("max_prompt_tokens", f"must be a count or None, not {max_prompt_tokens!r:.40}.")
     if add_generation_prompt and continue_final_message:
         raise MessageError(
             "add_generation_prompt starts a new turn and continue_final_message does not. Pass only one."

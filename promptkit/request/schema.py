@@ -99,13 +99,13 @@ def check_message(message: Any, place: str) -> None:
     role, content = message["role"], message.get("content")
     if content is None:
         if role in ("user", "system", "developer") and message.keys() <= {"role", "content", "name"}:
-            raise MessageError(f"{place}.content is missing. Give a string or a list of parts.")
+            raise MessageError.at(f"{place}.content", "is missing. Give a string or a list of parts.")
     elif role in TOOL_ROLES and is_structured(content):
         pass  # templates print a tool's result as JSON
     elif isinstance(content, list):
         _check(_PARTS, content, f"{place}.content")
     elif not isinstance(content, str):
-        raise MessageError(f"{place}.content must be a string or a list of parts, not {type(content).__name__}.")
+        raise MessageError.at(f"{place}.content", f"must be a string or a list of parts, not {type(content).__name__}.")
 
 
 def check_tools(tools: Any) -> None:
@@ -120,4 +120,4 @@ def _check(schema: TypeAdapter[Any], value: Any, place: str) -> None:
         place += "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in error["loc"])
         problem = {"missing": "is missing", "model_type": "must be a dict"}.get(error["type"], error["msg"])
         problem = problem.removeprefix("Value error, ").replace("Input should be a valid", "must be a")
-        raise MessageError(f"{place} {problem}.") from None
+        raise MessageError.at(place, f"{problem}.") from None

@@ -158,11 +158,14 @@ class _SampleMaker:
             if any(start <= position < end for start, end in data.trained):
                 raise MessageError(
                     f"messages[{injection.message}] spells the control token {injection.token!r}, and the model "
-                    f"would be trained to write it as plain text. {_ADVICE}"
+                    f"would be trained to write it as plain text. {_ADVICE}",
+                    place=f"messages[{injection.message}]",
+                    token=injection.token,
                 )
         if self._job.max_tokens is not None and len(data.ids) > self._job.max_tokens:
             raise PromptTooLongError(
-                f"A sample needs {len(data.ids)} tokens, and max_prompt_tokens is {self._job.max_tokens}."
+                f"A sample needs {len(data.ids)} tokens, and max_prompt_tokens is {self._job.max_tokens}.",
+                needed=len(data.ids),
             )
         return data
 
