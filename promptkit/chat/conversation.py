@@ -14,8 +14,9 @@ from promptkit.prompt.prompt import Prompt, PromptData
 from promptkit.render.turns import Turn, find_blocks
 from promptkit.reply.results import Reply
 from promptkit.request import probes
-from promptkit.request.messages import ASSISTANT_ROLES, TOOL_ROLES, Message, read_request
+from promptkit.request.messages import read_request
 from promptkit.request.options import BuildRequest
+from promptkit.request.shapes import ASSISTANT_ROLES, TOOL_ROLES, Message
 from promptkit.segments import Injection
 from promptkit.tokenizer.runs import AFTER_TEXT
 

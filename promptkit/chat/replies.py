@@ -12,7 +12,7 @@ from promptkit.reply.detokenizer import Detokenizer
 from promptkit.reply.parser import ReplyParser
 from promptkit.reply.patterns import ReplyPatterns
 from promptkit.reply.stops import read_stops
-from promptkit.request.messages import function_of
+from promptkit.request.shapes import function_of
 
 Stop = str | Iterable[str] | None
 

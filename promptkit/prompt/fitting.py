@@ -4,8 +4,8 @@ from promptkit.errors import PromptTooLongError
 from promptkit.prompt.chat_model import ChatModel
 from promptkit.prompt.pipeline import build
 from promptkit.prompt.prompt import PromptData
-from promptkit.request.messages import SYSTEM_ROLES, TOOL_ROLES, Message
 from promptkit.request.options import BuildRequest
+from promptkit.request.shapes import SYSTEM_ROLES, TOOL_ROLES, USER_ROLES, Message
 
 
 def build_within_budget(model: ChatModel, job: BuildRequest) -> PromptData:
@@ -47,7 +47,7 @@ def _turn_starts(messages: list[Message]) -> list[int]:
         role = messages[index]["role"]
         if role in TOOL_ROLES or messages[index].get("tool_calls"):
             awaits_call = role in TOOL_ROLES
-        elif role == "user" and not awaits_call:
+        elif role in USER_ROLES and not awaits_call:
             starts.append(index)
         elif role == "assistant" and index + 1 < len(messages) and messages[index + 1]["role"] in TOOL_ROLES:
             awaits_call = False  # a call that was written as content

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 
 from promptkit.errors import TemplateError
-from promptkit.request.messages import ASSISTANT_ROLES
+from promptkit.request.shapes import ASSISTANT_ROLES
 from promptkit.segments import Span
 from promptkit.template.rendering import Rendering
 

@@ -6,15 +6,8 @@ from typing import Any
 
 from promptkit.errors import MessageError
 from promptkit.render.capabilities import ABSENT, Capabilities, with_content
-from promptkit.request.messages import (
-    REASONING_KEYS,
-    SYSTEM_ROLES,
-    TOOL_ROLES,
-    Message,
-    function_of,
-    is_structured,
-    read_value,
-)
+from promptkit.request.messages import read_value
+from promptkit.request.shapes import REASONING_KEYS, SYSTEM_ROLES, TOOL_ROLES, Json, Message, function_of, is_structured
 from promptkit.template.ledger import ROLES
 from promptkit.template.printing import json_text, sole_origin, with_origin
 from promptkit.template.traced import TEMPLATE, UNKNOWN, concat, uniform
@@ -66,7 +59,11 @@ class Adapter:
         waiting: list[Numbered] = []
         for index, message in messages:
             role = message["role"]
-            if role == "system" and len(message) == 2 and not _is_media(message.get("content")):
+            if (
+                role == "system"
+                and message.keys() <= {"role", "content", "name"}
+                and not _is_media(message.get("content"))
+            ):
                 waiting.append((index, message))
                 continue
             if waiting and not has_system and role == "user":
@@ -150,7 +147,7 @@ class Adapter:
         )
         return {**message, "content": _joined(parts)}
 
-    def _arguments(self, function: Message, place: str) -> None:
+    def _arguments(self, function: Json, place: str) -> None:
         arguments, forms = function.get("arguments"), self._can.argument_forms
         if arguments is None or (isinstance(arguments, str) and not arguments.strip()):
             self._note(f"{place} has no arguments, which became an empty object.")

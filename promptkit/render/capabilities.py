@@ -2,12 +2,12 @@
 
 import json
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 from promptkit.render.probing import Prober
 from promptkit.request import probes as p
-from promptkit.request.messages import PART_TYPES, Message
 from promptkit.request.probes import ANSWERS, ASKS, CALLS, FOLLOWS_UP, RETURNS, call, says
+from promptkit.request.shapes import PART_TYPES, REASONING_KEYS, Json, Message
 
 ABSENT: Any = object()
 
@@ -46,7 +46,7 @@ class Capabilities:
     def takes(self, role: str) -> bool:
         return self.takes_strings(role) or self.takes_parts(role)
 
-    def shows_part(self, role: str, part: Message) -> bool:
+    def shows_part(self, role: str, part: Json) -> bool:
         """Whether a part like this one, which is not text, leaves any trace."""
         kind = str(part.get("type"))
         text = {"type": "text", "text": p.SYSTEM}
@@ -102,8 +102,11 @@ class Capabilities:
     @cached_property
     def reasoning_key(self) -> str | None:
         """A key under which the template prints a final turn's reasoning."""
-        for key in ("reasoning_content", "thinking", "reasoning"):
-            if any(p.THOUGHT in self._text(ASKS, {**turn, key: p.THOUGHT}) for turn in (ANSWERS, self.calling)):
+        for key in REASONING_KEYS:
+            if any(
+                p.THOUGHT in self._text(ASKS, cast(Message, {**turn, key: p.THOUGHT}))
+                for turn in (ANSWERS, self.calling)
+            ):
                 return key
         return None
 
@@ -152,7 +155,7 @@ class Capabilities:
 
 def with_content(message: Message, content: Any) -> Message:
     if content is ABSENT:
-        return {key: value for key, value in message.items() if key != "content"}
+        return cast(Message, {key: value for key, value in message.items() if key != "content"})
     return {**message, "content": content}
 
 

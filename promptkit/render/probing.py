@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from promptkit.errors import PromptkitError
-from promptkit.request.messages import Message, Request
+from promptkit.request.messages import Request
 from promptkit.request.probes import TOOLS
+from promptkit.request.shapes import Message
 from promptkit.template.budget import Budget
 from promptkit.template.ledger import Ledger
 from promptkit.template.template import ChatTemplate
@@ -22,8 +23,10 @@ class Prober:
 
     def text(self, *messages: Message, tools: list[Any] | None = None, generate: bool = False) -> str | None:
         """Tries again with tools, or with blank reasoning, for the templates that demand them."""
-        blank = {"reasoning_content": "", "thinking": ""}
-        with_reasoning = [blank | each if each["role"] == "assistant" else each for each in messages]
+        with_reasoning: list[Message] = [
+            {"reasoning_content": "", "thinking": "", **each} if each["role"] == "assistant" else each
+            for each in messages
+        ]
         for attempt, offered in ((messages, tools), (messages, tools or TOOLS), (with_reasoning, tools)):
             if (text := self.exactly(attempt, offered, generate)) is not None:
                 return text

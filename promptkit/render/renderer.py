@@ -7,10 +7,11 @@ from typing import Any
 
 from promptkit.errors import MessageError, TemplateError
 from promptkit.render.adapting import Adapter
-from promptkit.render.capabilities import Capabilities
+from promptkit.render.capabilities import Capabilities, with_content
 from promptkit.render.losses import Losses, find_losses
 from promptkit.render.probing import PROBE_SECONDS, Prober, render_as_given
-from promptkit.request.messages import ASSISTANT_ROLES, Message, Request
+from promptkit.request.messages import Request
+from promptkit.request.shapes import ASSISTANT_ROLES, Message
 from promptkit.spelling import MARKER
 from promptkit.template.budget import BASE_SECONDS, Budget
 from promptkit.template.ledger import Ledger
@@ -104,7 +105,7 @@ class Renderer:
         vanished = losses.whole - beside_calls
         if vanished:
             # Text that the template consumes, such as /no_think, differs from a message that it has no place for.
-            messages = [{**m, "content": _STAND_IN} if i in vanished else m for i, m in enumerate(request.messages)]
+            messages = [with_content(m, _STAND_IN) if i in vanished else m for i, m in enumerate(request.messages)]
             again, _ = self._run(replace(request, messages=messages), indices, generate)
             consumed = vanished - (find_losses(again) or Losses()).whole
             losses.partial |= consumed
@@ -131,7 +132,7 @@ def _with_stand_in(request: Request, index: int) -> tuple[Request, str]:
         raise MessageError.at(
             f"messages[{index}].content", "must end in text for continue_final_message to continue it."
         )
-    messages = [*request.messages[:index], {**message, "content": content}, *request.messages[index + 1 :]]
+    messages = [*request.messages[:index], with_content(message, content), *request.messages[index + 1 :]]
     return replace(request, messages=messages), prefill
 
 

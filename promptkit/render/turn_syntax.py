@@ -9,7 +9,7 @@ from itertools import product
 from promptkit.model.families import END_TOKENS
 from promptkit.render.probing import Prober
 from promptkit.request import probes as p
-from promptkit.request.messages import TOOL_ROLES, Message
+from promptkit.request.shapes import TOOL_ROLES, Message
 from promptkit.spelling import Atoms, any_of
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from promptkit.errors import TemplateError
 from promptkit.render.turn_syntax import Header, TurnSyntax
-from promptkit.request.messages import ASSISTANT_ROLES
+from promptkit.request.shapes import ASSISTANT_ROLES
 from promptkit.spelling import any_of
 from promptkit.template.rendering import Rendering
 from promptkit.template.traced import UNKNOWN

@@ -18,7 +18,7 @@ from promptkit.reply.syntax import (
     TaggedArguments,
 )
 from promptkit.request import probes as p
-from promptkit.request.messages import Message
+from promptkit.request.shapes import Message
 from promptkit.spelling import Atoms
 
 TWO_STRINGS = {p.KEY: p.VALUE, p.OTHER_KEY: p.OTHER_VALUE}

@@ -10,7 +10,7 @@ from promptkit.reply.call_derivation import TWO_STRINGS, calling, derive_calls
 from promptkit.reply.patterns import ReplyPatterns
 from promptkit.reply.syntax import NAMED_ID, ReplySyntax
 from promptkit.request import probes as p
-from promptkit.request.messages import Message
+from promptkit.request.shapes import Message
 from promptkit.spelling import Atoms
 
 BodyOf = Callable[[Message], str]
@@ -18,7 +18,6 @@ BodyOf = Callable[[Message], str]
 
 # Many templates never write reasoning, and only cut it out of earlier turns.
 _REASONING_CLOSE = re.compile(r"</[\w:|]*(?:think|thought|reason)[\w:|]*>|\[/THINK\]", re.IGNORECASE)
-_THINKS = {"reasoning_content": p.THOUGHT}
 
 
 def derive_syntax(body_of: BodyOf, header: str, after_header: str, template_text: str, atoms: Atoms) -> ReplySyntax:
@@ -61,8 +60,8 @@ def without_switches(text: str, reply: ReplySyntax) -> str:
 
 
 def _reasoning(body_of: BodyOf, before_content: str, after_header: str, atoms: Atoms) -> ReplySyntax | None:
-    opener, found, rest = body_of(p.ANSWERS | _THINKS).partition(p.THOUGHT)
-    call_opener, found_with_call, call_rest = body_of(p.CALLS | _THINKS).partition(p.THOUGHT)
+    opener, found, rest = body_of({**p.ANSWERS, "reasoning_content": p.THOUGHT}).partition(p.THOUGHT)
+    call_opener, found_with_call, call_rest = body_of({**p.CALLS, "reasoning_content": p.THOUGHT}).partition(p.THOUGHT)
     to_content, to_call = p.WORD.split(rest)[0].strip(), p.WORD.split(call_rest)[0].strip()
     before_content = before_content.strip()
     if found and before_content and to_content.endswith(before_content) and to_content != before_content:

@@ -5,29 +5,14 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any
+from typing import Any, cast
 
 from promptkit.errors import MessageError
 from promptkit.limits import MAX_CHARACTERS, MAX_DEPTH, MAX_MESSAGES, MAX_VALUES
+from promptkit.request.shapes import SPEAKERS, TOOL_ROLES, Json, Message, is_structured
 from promptkit.spelling import without_surrogates
 from promptkit.trusted import Joined, Trusted, join
 
-Message = dict[str, Any]
-
-KNOWN_ROLES = frozenset(
-    (
-        "system developer user assistant tool function ipython model observation human gpt bot chatbot "
-        "tool_response tool_results function_call function_response environment"
-    ).split()
-)
-"""Templates build markers from these, so they count as the template's own text."""
-
-TOOL_ROLES = frozenset({"tool", "function", "ipython", "observation"})
-ASSISTANT_ROLES = frozenset({"assistant", "model"})
-SYSTEM_ROLES = frozenset({"system", "developer"})
-REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
-
-PART_TYPES = ("text", "image", "image_url", "audio", "audio_url", "input_audio", "video", "video_url", "file")
 _ROLE = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,31}")
 _RESERVED_VARIABLES = ("messages", "tools", "documents", "add_generation_prompt")
 
@@ -71,24 +56,11 @@ def read_value(value: Any, place: str) -> Any:
     return _Reader().copy(value, place)
 
 
-def function_of(call_or_tool: Message) -> Message:
-    """OpenAI nests the name and the arguments under `function`; some clients do not."""
-    function: Message = call_or_tool.get("function") or call_or_tool
-    return function
-
-
-def is_structured(content: Any) -> bool:
-    """Whether a tool's result is data to be printed as JSON, and not text or a list of parts."""
-    if isinstance(content, list):
-        return not all(isinstance(part, dict) and part.get("type") in PART_TYPES for part in content)
-    return isinstance(content, dict)
-
-
 def _is_list(value: Any) -> bool:
     return type(value) is list or (isinstance(value, Sequence) and not isinstance(value, str | bytes))
 
 
-def _without_nulls(mapping: Message) -> Message:
+def _without_nulls(mapping: Json) -> Json:
     return {key: value for key, value in mapping.items() if value is not None}
 
 
@@ -110,10 +82,10 @@ class _Reader:
         if type(given) is dict and len(given) == 2:
             # Nearly all messages are this simple, and need no schema to show that they are valid.
             role, content = given.get("role"), given.get("content")
-            if type(role) is str and role in KNOWN_ROLES and type(content) is str and _is_sound(content):
+            if type(role) is str and role in SPEAKERS and type(content) is str and _is_sound(content):
                 self._characters += len(content)
                 if self._characters <= MAX_CHARACTERS:
-                    return given.copy()
+                    return given.copy()  # type: ignore[return-value]
 
         from promptkit.request.schema import check_message
 
@@ -125,11 +97,11 @@ class _Reader:
         if isinstance(content, list) and not (message["role"] in TOOL_ROLES and is_structured(content)):
             message["content"] = [_without_nulls(part) for part in content]
         role = message["role"] = str.__str__(message["role"])
-        if role not in KNOWN_ROLES:
+        if role not in SPEAKERS:
             if not _ROLE.fullmatch(role):
                 raise MessageError.at(f"{place}.role", f"must be a short identifier such as 'user', not {role!r:.60}.")
             self.notes.append(f"{place} has the unusual role {role!r}, which is treated as untrusted text.")
-        return message
+        return cast(Message, message)
 
     def tools(self, given: Any) -> list[Any]:
         from promptkit.request.schema import check_tools

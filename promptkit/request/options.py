@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypedDict
 
 from promptkit.errors import MessageError
-from promptkit.request.messages import ASSISTANT_ROLES, Request, read_request
+from promptkit.request.messages import Request, read_request
+from promptkit.request.shapes import ASSISTANT_ROLES
 
 
 class Options(TypedDict, total=False):

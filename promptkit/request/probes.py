@@ -1,9 +1,9 @@
 """The makings of the small conversations that show what a template does."""
 
 import re
-from typing import Any
+from typing import Any, cast
 
-from promptkit.request.messages import Message
+from promptkit.request.shapes import Json, Message
 
 WORD = re.compile("zq[a-z]+")
 # Words that no template writes, and that survive its escaping.
@@ -27,10 +27,10 @@ TOOLS = [
 
 
 def says(role: str, content: Any, **more: Any) -> Message:
-    return {"role": role, "content": content, **more}
+    return cast(Message, {"role": role, "content": content, **more})
 
 
-def call(arguments: Any, name: str = NAME, call_id: str = CALL_ID) -> Message:
+def call(arguments: Any, name: str = NAME, call_id: str = CALL_ID) -> Json:
     return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, TypeAdapter, ValidationError, model_validator
 
 from promptkit.errors import MessageError
-from promptkit.request.messages import TOOL_ROLES, is_structured
+from promptkit.request.shapes import TOOL_ROLES, is_structured
 
 _BREAKS_A_HEADER = re.compile("[\"'<>=\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 _MEDIA_KEYS = ("image", "image_url", "audio", "audio_url", "input_audio", "video", "video_url", "file")

@@ -1,10 +1,10 @@
 """Giving each piece of a request an origin code, and recording what each code stands for."""
 
 import sys
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from promptkit.errors import MessageError
-from promptkit.request.messages import KNOWN_ROLES, REASONING_KEYS, TOOL_ROLES, Message, is_structured
+from promptkit.request.shapes import REASONING_KEYS, SPEAKERS, TOOL_ROLES, Json, Message, is_structured
 from promptkit.template.traced import TEMPLATE, Traced, concat, uniform
 from promptkit.trusted import Trusted, pieces_of
 
@@ -13,7 +13,7 @@ Field = Literal["template", "content", "reasoning", "name", "arguments", "tools"
 Source = tuple[int | None, Field, bool, str | None]
 """The message, the field, whether it is trusted, and the text (None for the strings of a structure)."""
 
-ROLES = {role: uniform(role, TEMPLATE) for role in KNOWN_ROLES}
+ROLES = {role: uniform(role, TEMPLATE) for role in SPEAKERS}
 
 
 class Ledger:
@@ -33,7 +33,7 @@ class Ledger:
         role, content = message["role"], message.get("content")
         if len(message) == 2 and type(content) is str and role in ROLES:
             return {**message, "role": ROLES[role], "content": self.value(content, index, "content", trusted)}
-        return {key: self._entry(role, key, value, index, trusted) for key, value in message.items()}
+        return cast(Message, {key: self._entry(role, key, value, index, trusted) for key, value in message.items()})
 
     def _entry(self, role: str, key: str, value: Any, index: int, trusted: bool) -> Any:
         if key == "role":
@@ -45,17 +45,17 @@ class Ledger:
         field: Field = "content" if key == "content" else "reasoning" if key in REASONING_KEYS else "other"
         return self.value(value, index, field, trusted)
 
-    def _part(self, part: Message, index: int, trusted: bool) -> Message:
+    def _part(self, part: Json, index: int, trusted: bool) -> Json:
         fields: dict[str, Field] = {"text": "content", "thinking": "reasoning"}
         return {key: self.value(value, index, fields.get(key, "other"), trusted) for key, value in part.items()}
 
-    def _whole_call(self, call: Message, index: int, trusted: bool) -> Message:
+    def _whole_call(self, call: Json, index: int, trusted: bool) -> Json:
         first = len(self.sources)
         copy = self._call(call, index, trusted)
         self.calls.append(range(first, len(self.sources)))
         return copy
 
-    def _call(self, call: Message, index: int, trusted: bool) -> Message:
+    def _call(self, call: Json, index: int, trusted: bool) -> Json:
         fields: dict[str, Field] = {"name": "name", "arguments": "arguments"}
         return {
             key: self._call(value, index, trusted)

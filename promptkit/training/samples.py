@@ -11,8 +11,8 @@ from promptkit.prompt.prompt import PromptData
 from promptkit.render.losses import visible_length
 from promptkit.render.turn_syntax import TurnSyntax
 from promptkit.render.turns import Turn, find_turns
-from promptkit.request.messages import ASSISTANT_ROLES
 from promptkit.request.options import BuildRequest
+from promptkit.request.shapes import ASSISTANT_ROLES
 from promptkit.segments import Span
 from promptkit.template.rendering import Rendering
 from promptkit.template.traced import TEMPLATE
