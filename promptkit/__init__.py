@@ -9,6 +9,7 @@ from promptkit.prompt.prompt import Prompt
 from promptkit.reply.detokenizer import Detokenizer
 from promptkit.reply.parser import ReplyParser
 from promptkit.reply.results import Delta, MalformedCall, Reply, ToolCall
+from promptkit.request.options import Options
 from promptkit.segments import Injection, Segment
 from promptkit.tokenizer.tokenizer import Tokenizer
 from promptkit.training.batching import pad_batch
@@ -24,6 +25,7 @@ __all__ = [
     "MalformedCall",
     "MessageError",
     "ModelError",
+    "Options",
     "Prompt",
     "PromptBuilder",
     "PromptTooLongError",

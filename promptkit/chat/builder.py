@@ -1,8 +1,8 @@
 """The prompt builder: one model and one template."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, Literal, Unpack
+from typing import Any, Unpack
 
 from promptkit.chat import replies
 from promptkit.chat.check import Finding, check
@@ -26,46 +26,20 @@ class PromptBuilder:
     def __init__(self, model: ChatModel) -> None:
         self._model = model
 
-    def build_prompt(
-        self,
-        messages: Sequence[Any],
-        *,
-        tools: Sequence[Any] | None = None,
-        documents: Sequence[Any] | None = None,
-        add_generation_prompt: bool | None = None,
-        continue_final_message: bool = False,
-        chat_template_kwargs: Mapping[str, Any] | None = None,
-        add_bos: bool = False,
-        on_injection: Literal["escape", "raise"] = "escape",
-        trusted_roles: Collection[str] = (),
-        strict: bool = True,
-        max_prompt_tokens: int | None = None,
-    ) -> Prompt:
-        """The prompt for OpenAI-syntax `messages`, in which no data can become a control token.
+    def build_prompt(self, messages: Sequence[Any], **options: Unpack[Options]) -> Prompt:
+        """The prompt for OpenAI-style `messages`, in which no data can become a control token.
 
-        Args:
-            add_generation_prompt: by default, yes unless the last message is the assistant's.
-            continue_final_message: leave the last message open, trailing space included.
-            chat_template_kwargs: template variables, such as `{"enable_thinking": False}`.
-            add_bos: start with exactly one BOS, if the model has one.
-            on_injection: keep a control token that data spells as text, or raise `InjectionError`.
-            trusted_roles: roles in whose messages control tokens are parsed.
-            strict: whether input that the template drops is an error, or only a note.
-            max_prompt_tokens: drop the oldest turns until the prompt fits.
+        `promptkit.Options` describes the options.
         """
-        job = read_build_request(
-            messages, tools, documents, add_generation_prompt, continue_final_message, chat_template_kwargs,
-            add_bos, on_injection, trusted_roles, strict, max_prompt_tokens,
-        )  # fmt: skip
-        return Prompt(build_within_budget(self._model, job))
+        return Prompt(build_within_budget(self._model, read_build_request(messages, options)))
 
     def training_samples(self, messages: Sequence[Any], **options: Unpack[Options]) -> list[Prompt]:
         """Prompts that train each assistant turn once, in the context that it would really have."""
-        return list(map(Prompt, training_samples(self._model, read_build_request(messages, **options))))
+        return list(map(Prompt, training_samples(self._model, read_build_request(messages, options))))
 
     def conversation(self, messages: Sequence[Any], **options: Unpack[Options]) -> Conversation:
         """A conversation whose ids only ever grow, and which keeps sampled ids exactly as sampled."""
-        return Conversation(self._model, read_build_request(messages, **options))
+        return Conversation(self._model, read_build_request(messages, options))
 
     def with_template(self, template: TemplateChoice) -> "PromptBuilder":
         """A builder for another template that shares this one's vocabulary."""

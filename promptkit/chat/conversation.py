@@ -14,7 +14,7 @@ from promptkit.prompt.prompt import Prompt, PromptData
 from promptkit.render.turns import Turn, find_blocks
 from promptkit.reply.results import Reply
 from promptkit.request import probes
-from promptkit.request.messages import read_request
+from promptkit.request.messages import Request, read_request
 from promptkit.request.options import BuildRequest
 from promptkit.request.shapes import ASSISTANT_ROLES, TOOL_ROLES, Message
 from promptkit.segments import Injection
@@ -29,12 +29,12 @@ class Conversation:
     A call that raises changes nothing. One conversation is for one thread at a time.
     """
 
-    def __init__(self, model: ChatModel, job: BuildRequest) -> None:
-        if not (job.generate or job.leave_open):
+    def __init__(self, model: ChatModel, request: BuildRequest) -> None:
+        if not (request.generate or request.leave_open):
             raise MessageError("A conversation starts where the model is to speak. End with a user or tool message.")
         self._model = model
-        self._data = build_within_budget(model, job)
-        self._job = job
+        self._data = build_within_budget(model, request)
+        self._request = request
         self._kept = list(self._data.rendering.roles)
         self._ids = self._data.ids.copy()
         self._mask = [0] * len(self._ids)
@@ -81,24 +81,24 @@ class Conversation:
         """Appends user or tool messages, and the next generation prompt."""
         if self._reply is None:
             raise MessageError("The ids end with a generation prompt. Call add_generated before add_messages.")
-        read = read_request(messages, None, None, None, ())
+        read = read_request(Request, messages, {})
         if any(message["role"] in ASSISTANT_ROLES for message in read.messages):
             raise MessageError("An assistant's turn is added as ids, with add_generated.")
-        earlier = self._job.request.messages[: -1 if self._job.leave_open else None]
-        can = self._model.renderer(self._model.choose(bool(self._job.request.tools))).capabilities
+        earlier = self._request.messages[: -1 if self._request.leave_open else None]
+        can = self._model.renderer(self._model.choose(bool(self._request.tools))).capabilities
         history = [*earlier, _stand_in(self._reply, read.messages, bool(can.argument_forms)), *read.messages]
         kept = [*(index for index in self._kept if index < len(earlier)), *range(len(earlier), len(history))]
-        job = replace(self._job, request=replace(self._job.request, messages=history), generate=True, leave_open=False)
+        request = replace(self._request, messages=history, generate=True, leave_open=False)
 
-        data = pipeline.build(self._model, job, kept)
+        data = pipeline.build(self._model, request, kept)
         new = self._bridge(data, len(earlier))
-        if job.max_tokens is not None and len(self._ids) + len(new) > job.max_tokens:
+        if request.max_tokens is not None and len(self._ids) + len(new) > request.max_tokens:
             raise PromptTooLongError(
                 f"The conversation needs {len(self._ids) + len(new)} tokens, and max_prompt_tokens is "
-                f"{job.max_tokens}. Its ids only grow, so start a new one.",
+                f"{request.max_tokens}. Its ids only grow, so start a new one.",
                 needed=len(self._ids) + len(new),
             )
-        self._job, self._kept, self._data, self._sampled, self._reply = job, kept, data, [], None
+        self._request, self._kept, self._data, self._sampled, self._reply = request, kept, data, [], None
         self._injections = tuple(dict.fromkeys(self._injections + data.injections))
         self._ids += new
         self._mask += [0] * len(new)

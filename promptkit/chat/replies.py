@@ -12,13 +12,14 @@ from promptkit.reply.detokenizer import Detokenizer
 from promptkit.reply.parser import ReplyParser
 from promptkit.reply.patterns import ReplyPatterns
 from promptkit.reply.stops import read_stops
+from promptkit.request.options import read_flag
 from promptkit.request.shapes import function_of
 
 Stop = str | Iterable[str] | None
 
 
 def detokenizer(model: ChatModel, data: PromptData | None, stop: Stop, special: bool) -> Detokenizer:
-    return Detokenizer(model.token_texts[bool(special)], read_stops(stop), _drops_space(model, data))
+    return Detokenizer(model.token_texts[read_flag("special", special)], read_stops(stop), _drops_space(model, data))
 
 
 def reply_parser(model: ChatModel, data: PromptData | None, stop: Stop) -> ReplyParser:

@@ -18,7 +18,7 @@ from promptkit.chat.loading import load
 from promptkit.errors import MessageError, PromptTooLongError
 from promptkit.prompt.prompt import Prompt
 from promptkit.reply.results import Delta
-from promptkit.request.options import Options
+from promptkit.request.options import Options, check_names
 
 __all__ = ["ChatHandler"]
 
@@ -38,8 +38,7 @@ class ChatHandler:
     """
 
     def __init__(self, builder: PromptBuilder | None = None, **options: Unpack[Options]) -> None:
-        if unknown := options.keys() - Options.__annotations__.keys():
-            raise TypeError(f"ChatHandler takes the options of build_prompt, and {min(unknown)!r} is not one.")
+        check_names(options)
         self._builder = builder
         self._options = options
         self._loaded: WeakKeyDictionary[Any, PromptBuilder] = WeakKeyDictionary()

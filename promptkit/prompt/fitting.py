@@ -8,31 +8,31 @@ from promptkit.request.options import BuildRequest
 from promptkit.request.shapes import SYSTEM_ROLES, TOOL_ROLES, USER_ROLES, Message
 
 
-def build_within_budget(model: ChatModel, job: BuildRequest) -> PromptData:
-    data = build(model, job)
-    if job.max_tokens is None or len(data.ids) <= job.max_tokens:
+def build_within_budget(model: ChatModel, request: BuildRequest) -> PromptData:
+    data = build(model, request)
+    if request.max_tokens is None or len(data.ids) <= request.max_tokens:
         return data
-    messages = job.request.messages
+    messages = request.messages
     cuts = _turn_starts(messages)
 
     def starting_at(cut: int) -> PromptData:
         kept = [index for index, message in enumerate(messages) if index >= cut or message["role"] in SYSTEM_ROLES]
-        shorter = build(model, job, kept)
+        shorter = build(model, request, kept)
         shorter.dropped = tuple(sorted(set(range(cut)).difference(kept)))
         return shorter
 
     best = starting_at(cuts[-1]) if cuts else data
-    if len(best.ids) > job.max_tokens:
+    if len(best.ids) > request.max_tokens:
         raise PromptTooLongError(
             f"The prompt needs {len(best.ids)} tokens with only its system messages and last turn, and "
-            f"max_prompt_tokens is {job.max_tokens}. Shorten those, or raise the budget.",
+            f"max_prompt_tokens is {request.max_tokens}. Shorten those, or raise the budget.",
             needed=len(best.ids),
         )
     too_few, enough = -1, len(cuts) - 1
     while enough - too_few > 1:
         middle = (too_few + enough) // 2
         data = starting_at(cuts[middle])
-        if len(data.ids) <= job.max_tokens:
+        if len(data.ids) <= request.max_tokens:
             best, enough = data, middle
         else:
             too_few = middle

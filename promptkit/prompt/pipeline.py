@@ -10,24 +10,26 @@ from promptkit.template.rendering import Rendering
 from promptkit.tokenizer.codec import Codec
 
 
-def build(model: ChatModel, job: BuildRequest, indices: Sequence[int] | None = None) -> PromptData:
+def build(model: ChatModel, request: BuildRequest, indices: Sequence[int] | None = None) -> PromptData:
     """The prompt for the messages at `indices`, or for all of them."""
-    return encode(model, job, render(model, job, indices))
+    return encode(model, request, render(model, request, indices))
 
 
-def render(model: ChatModel, job: BuildRequest, indices: Sequence[int] | None = None) -> Rendering:
-    renderer = model.renderer(model.choose(bool(job.request.tools)))
-    return renderer.render(job.request, indices, generate=job.generate, leave_open=job.leave_open, strict=job.strict)
+def render(model: ChatModel, request: BuildRequest, indices: Sequence[int] | None = None) -> Rendering:
+    renderer = model.renderer(model.choose(bool(request.tools)))
+    return renderer.render(
+        request, indices, generate=request.generate, leave_open=request.leave_open, strict=request.strict
+    )
 
 
-def encode(model: ChatModel, job: BuildRequest, rendering: Rendering) -> PromptData:
+def encode(model: ChatModel, request: BuildRequest, rendering: Rendering) -> PromptData:
     codec = model.codec
-    if job.add_bos:
+    if request.add_bos:
         rendering = _with_one_bos(rendering, model)
     marks, kept_as_text = rendering.find_controls(codec.control_pattern)
     spelled = [*rendering.injections_in_input(codec.control_pattern), *(injection for _, injection in kept_as_text)]
     injections = tuple(dict.fromkeys(spelled))
-    if injections and job.raise_on_injection:
+    if injections and request.raise_on_injection:
         token, message = injections[0].token, injections[0].message
         place = None if message is None else f"messages[{message}]"
         subject = f"{place} spells" if place else "The tools, documents or template variables spell"
@@ -40,7 +42,7 @@ def encode(model: ChatModel, job: BuildRequest, rendering: Rendering) -> PromptD
     marks = codec.applicable(rendering.text, marks)
     ids = codec.encode(rendering.text, marks) if codec.vocabulary.pieces else None
     notes = rendering.notes + _lost_bytes(codec, rendering.text)
-    return PromptData(model, job.request, rendering, marks, injections, kept_as_text, notes, ids)
+    return PromptData(model, request, rendering, marks, injections, kept_as_text, notes, ids)
 
 
 def _with_one_bos(rendering: Rendering, model: ChatModel) -> Rendering:

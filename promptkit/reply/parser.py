@@ -3,6 +3,7 @@
 from promptkit.reply.blocks import BlockReader
 from promptkit.reply.detokenizer import Detokenizer
 from promptkit.reply.results import Delta, Reply
+from promptkit.request.options import read_flag
 
 
 class ReplyParser:
@@ -31,7 +32,7 @@ class ReplyParser:
         """Ends the reply, and gives what was held back. `finished` says that the engine removed the final EOG."""
         if not self._is_closed:
             self._blocks.feed(self._detokenizer.flush())
-            self._is_closed, self._is_finished = True, finished or self.done
+            self._is_closed, self._is_finished = True, read_flag("finished", finished) or self.done
             self._blocks.close(cut_off=not self._is_finished)
         return self._new_deltas()
 

@@ -2,10 +2,10 @@
 
 import dataclasses
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from promptkit.errors import MessageError
 from promptkit.limits import MAX_CHARACTERS, MAX_DEPTH, MAX_MESSAGES, MAX_VALUES
@@ -17,9 +17,9 @@ _ROLE = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,31}")
 _RESERVED_VARIABLES = ("messages", "tools", "documents", "add_generation_prompt")
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Request:
-    """What a template is given. It shares nothing with the caller's objects, and is never changed."""
+    """What a template is given. It shares nothing with the caller's objects, and is never changed once it is read."""
 
     messages: list[Message]
     tools: list[Any] | None = None
@@ -29,7 +29,11 @@ class Request:
     notes: tuple[str, ...] = ()
 
 
-def read_request(messages: Any, tools: Any, documents: Any, variables: Any, trusted_roles: Any) -> Request:
+AnyRequest = TypeVar("AnyRequest", bound=Request)
+
+
+def read_request(kind: type[AnyRequest], messages: Any, beside: Mapping[str, Any]) -> AnyRequest:
+    """`beside` may hold `tools`, `documents` and `chat_template_kwargs`."""
     if not _is_list(messages) or not messages:
         found = "an empty one" if _is_list(messages) else type(messages).__name__
         raise MessageError.at("messages", f"must be a list such as [{{'role': 'user', 'content': 'Hi'}}], not {found}.")
@@ -37,18 +41,17 @@ def read_request(messages: Any, tools: Any, documents: Any, variables: Any, trus
         raise MessageError(
             f"There are {len(messages):,} messages, and the limit is {MAX_MESSAGES:,}.", place="messages"
         )
-    roles = [trusted_roles] if isinstance(trusted_roles, str) else trusted_roles
-    if roles != () and not (isinstance(roles, Collection) and all(isinstance(role, str) for role in roles)):
-        raise MessageError.at("trusted_roles", "must be a list of roles, such as ['assistant'].")
+    tools, documents, variables = beside.get("tools"), beside.get("documents"), beside.get("chat_template_kwargs")
     reader = _Reader()
-    return Request(
+    request = kind(
         [reader.message(message, index) for index, message in enumerate(messages)],
         None if tools is None else reader.tools(tools),
         None if documents is None else reader.documents(documents),
         {} if variables is None else reader.variables(variables),
-        frozenset(roles),
-        tuple(dict.fromkeys(reader.notes)),
     )
+    if reader.notes:
+        request.notes = tuple(dict.fromkeys(reader.notes))
+    return request
 
 
 def read_value(value: Any, place: str) -> Any:

@@ -1,7 +1,8 @@
-"""The arguments of `build_prompt`, checked."""
+"""The options of `build_prompt`: declared once, and checked into one value."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any, Literal, TypedDict
 
 from promptkit.errors import MessageError
@@ -10,56 +11,89 @@ from promptkit.request.shapes import ASSISTANT_ROLES
 
 
 class Options(TypedDict, total=False):
-    """For the functions that take the same options as `build_prompt`."""
+    """What `build_prompt`, and every call that builds prompts, takes beside the messages."""
 
     tools: Sequence[Any] | None
     documents: Sequence[Any] | None
     add_generation_prompt: bool | None
+    """By default, yes unless the last message is the assistant's."""
     continue_final_message: bool
+    """Leave the last message open, trailing space included."""
     chat_template_kwargs: Mapping[str, Any] | None
+    """Template variables, such as `{"enable_thinking": False}`."""
     add_bos: bool
+    """Start with exactly one BOS, if the model has one."""
     on_injection: Literal["escape", "raise"]
+    """Keep a control token that data spells as text, which is the default, or raise `InjectionError`."""
     trusted_roles: Collection[str]
+    """Roles in whose messages control tokens are parsed."""
     strict: bool
+    """Whether input that the template drops is an error, which is the default, or only a note."""
     max_prompt_tokens: int | None
+    """Drop the oldest turns until the prompt fits."""
 
 
 @dataclass(slots=True)
-class BuildRequest:
-    request: Request
-    generate: bool
-    leave_open: bool
-    add_bos: bool
-    raise_on_injection: bool
-    strict: bool
-    max_tokens: int | None
+class BuildRequest(Request):
+    """A request, and how its prompt is to be built."""
+
+    generate: bool = False
+    leave_open: bool = False
+    add_bos: bool = False
+    raise_on_injection: bool = False
+    strict: bool = True
+    max_tokens: int | None = None
 
 
-def read_build_request(
-    messages: Sequence[Any],
-    tools: Sequence[Any] | None = None,
-    documents: Sequence[Any] | None = None,
-    add_generation_prompt: bool | None = None,
-    continue_final_message: bool = False,
-    chat_template_kwargs: Mapping[str, Any] | None = None,
-    add_bos: bool = False,
-    on_injection: str = "escape",
-    trusted_roles: Collection[str] = (),
-    strict: bool = True,
-    max_prompt_tokens: int | None = None,
-) -> BuildRequest:
-    if on_injection not in ("escape", "raise"):
-        raise MessageError.at("on_injection", f"must be 'escape' or 'raise', not {on_injection!r:.40}.")
-    if max_prompt_tokens is not None and (type(max_prompt_tokens) is not int or max_prompt_tokens < 0):
-        raise MessageError.at("max_prompt_tokens", f"must be a count or None, not {max_prompt_tokens!r:.40}.")
-    if add_generation_prompt and continue_final_message:
+def read_build_request(messages: Sequence[Any], options: Options) -> BuildRequest:
+    request = read_request(BuildRequest, messages, options)
+    if options:
+        _read_options(request, options)
+    if options.get("add_generation_prompt") is None:
+        request.generate = not request.leave_open and request.messages[-1]["role"] not in ASSISTANT_ROLES
+    return request
+
+
+def check_names(options: Mapping[str, Any]) -> None:
+    if unknown := options.keys() - Options.__optional_keys__:
+        raise TypeError(f"{min(unknown)!r} is an unexpected keyword argument: build_prompt has no such option.")
+
+
+def read_flag(name: str, value: Any) -> bool:
+    """Not `bool(value)`, to which the `"false"` of a form or an environment variable is true."""
+    if value is None or type(value) is bool:
+        return value is True
+    if (isinstance(value, Integral) or type(value).__name__ in ("bool", "bool_")) and value in (0, 1):  # NumPy's too
+        return bool(value)
+    raise MessageError.at(name, f"must be True or False, not {value!r:.40}.")
+
+
+def _read_options(request: BuildRequest, options: Options) -> None:
+    check_names(options)
+    request.generate = read_flag("add_generation_prompt", options.get("add_generation_prompt"))
+    request.leave_open = read_flag("continue_final_message", options.get("continue_final_message"))
+    request.add_bos = read_flag("add_bos", options.get("add_bos"))
+    request.strict = read_flag("strict", options.get("strict", True))
+    request.trusted_roles = _read_roles(options.get("trusted_roles", ()))
+    if request.generate and request.leave_open:
         raise MessageError(
             "add_generation_prompt starts a new turn and continue_final_message does not. Pass only one."
         )
-    request = read_request(messages, tools, documents, chat_template_kwargs, trusted_roles)
-    if add_generation_prompt is None:
-        add_generation_prompt = not continue_final_message and request.messages[-1]["role"] not in ASSISTANT_ROLES
-    raises = on_injection == "raise"
-    return BuildRequest(
-        request, add_generation_prompt, continue_final_message, add_bos, raises, strict, max_prompt_tokens
-    )
+
+    on_injection = options.get("on_injection", "escape")
+    if on_injection not in ("escape", "raise"):
+        raise MessageError.at("on_injection", f"must be 'escape' or 'raise', not {on_injection!r:.40}.")
+    request.raise_on_injection = on_injection == "raise"
+
+    budget = request.max_tokens = options.get("max_prompt_tokens")
+    if budget is not None and (type(budget) is not int or budget < 0):
+        raise MessageError.at("max_prompt_tokens", f"must be a count or None, not {budget!r:.40}.")
+
+
+def _read_roles(given: Any) -> frozenset[str]:
+    """A mapping is refused, since `{"user": False}` holds "user" all the same."""
+    roles = [given] if isinstance(given, str) else given
+    is_list = type(roles) is tuple or (isinstance(roles, Collection) and not hasattr(roles, "keys"))
+    if not (is_list and all(isinstance(role, str) for role in roles)):
+        raise MessageError.at("trusted_roles", f"must be a list of roles, such as ['assistant'], not {given!r:.60}.")
+    return frozenset(roles)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from promptkit.errors import MessageError
 from promptkit.limits import MAX_CHARACTERS
 from promptkit.model.ids import token_id
+from promptkit.request.options import read_flag
 from promptkit.spelling import without_surrogates
 from promptkit.tokenizer.codec import Codec
 
@@ -33,14 +34,15 @@ class Tokenizer:
         if len(text) > MAX_CHARACTERS:
             raise MessageError(f"text is longer than {MAX_CHARACTERS:,} characters. Encode it in parts.")
         codec, text = self._codec, without_surrogates(text)
-        matches = codec.control_pattern.finditer(text) if parse_special else ()
+        matches = codec.control_pattern.finditer(text) if read_flag("parse_special", parse_special) else ()
         ids = codec.encode(text, codec.applicable(text, [(*match.span(), match[0]) for match in matches]))
-        if not add_special:
+        if not read_flag("add_special", add_special):
             return ids
         leading = [token for token in codec.vocabulary.leading_ids if not [token] == [self.bos_id] == ids[:1]]
         return [*leading, *ids, *codec.vocabulary.trailing_ids]
 
     def decode(self, ids: Iterable[int], *, special: bool = False) -> str:
         """The text of `ids`. Without `special`, tokens such as `<|im_end|>` are left out; `<think>` shows."""
+        special = read_flag("special", special)
         data = b"".join([self._codec.bytes_of(token, special) for token in map(token_id, ids)])
         return (data.removeprefix(b" ") if self._codec.drops_leading_space else data).decode(errors="replace")

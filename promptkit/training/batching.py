@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Literal
 
 from promptkit.errors import MessageError
 from promptkit.prompt.prompt import Prompt, data_of
+from promptkit.request.options import read_flag
 
 if TYPE_CHECKING:
     import numpy as np
@@ -28,6 +29,7 @@ def pad_batch(
     """
     import numpy as np
 
+    labels = read_flag("labels", labels)
     rows = [data_of(prompt) for prompt in prompts]
     if not rows:
         raise MessageError("There are no prompts to pad.")

@@ -30,18 +30,18 @@ class _Sample:
     spans: list[Span]
 
 
-def training_samples(model: ChatModel, job: BuildRequest) -> list[PromptData]:
-    if job.leave_open:
+def training_samples(model: ChatModel, request: BuildRequest) -> list[PromptData]:
+    if request.leave_open:
         raise MessageError("A training sample ends with a whole turn, so continue_final_message does not apply.")
-    roles = [message["role"] for message in job.request.messages]
-    job = replace(job, generate=False)
-    whole = build_within_budget(model, job)
+    roles = [message["role"] for message in request.messages]
+    request = replace(request, generate=False)
+    whole = build_within_budget(model, request)
     kept = list(whole.rendering.roles)
     # Nothing prompts a model to speak first, so an opening greeting is only context.
     ends = [at + 1 for at, index in enumerate(kept) if at and roles[index] in ASSISTANT_ROLES]
     if not ends:
         return []
-    maker = _SampleMaker(model, job, kept, whole.syntax.turns)
+    maker = _SampleMaker(model, request, kept, whole.syntax.turns)
     samples = [maker.finish(sample) for sample in maker.samples(ends)]
     for data in samples:
         data.dropped = whole.dropped
@@ -49,8 +49,8 @@ def training_samples(model: ChatModel, job: BuildRequest) -> list[PromptData]:
 
 
 class _SampleMaker:
-    def __init__(self, model: ChatModel, job: BuildRequest, kept: list[int], turn_syntax: TurnSyntax) -> None:
-        self._model, self._job, self._kept, self._turn_syntax = model, job, kept, turn_syntax
+    def __init__(self, model: ChatModel, request: BuildRequest, kept: list[int], turn_syntax: TurnSyntax) -> None:
+        self._model, self._request, self._kept, self._turn_syntax = model, request, kept, turn_syntax
 
     def samples(self, ends: list[int]) -> Iterator[_Sample]:
         """`ends` gives the number of messages up to and with each assistant turn."""
@@ -92,8 +92,8 @@ class _SampleMaker:
 
     def _last_turn(self, end: int) -> _Sample:
         """The generation prompt, then the turn's body and an EOG."""
-        model, job, index = self._model, self._job, self._kept[end - 1]
-        finished = pipeline.render(model, job, self._kept[:end])
+        model, request, index = self._model, self._request, self._kept[end - 1]
+        finished = pipeline.render(model, request, self._kept[:end])
         turn = next((turn for turn in find_turns(finished, self._turn_syntax) if turn.message == index), None)
         if turn is None:
             raise TemplateError(f"The template writes no turn for messages[{index}], so it cannot be trained on.")
@@ -101,7 +101,7 @@ class _SampleMaker:
             raise TemplateError(
                 f"The template leaves out the reasoning of messages[{index}], so the sample would lose it. {_ADVICE}"
             )
-        context = pipeline.render(model, replace(job, generate=True), self._kept[: end - 1])
+        context = pipeline.render(model, replace(request, generate=True), self._kept[: end - 1])
         start = self._body_start(finished, turn)
         ending = "" if self._is_end(turn.terminator) else self._end_token(index)
         # Codes are given out in order, messages last, so the context's mean the same in the longer render.
@@ -136,7 +136,7 @@ class _SampleMaker:
     def _end_token(self, index: int) -> str:
         turn_syntax, model = self._turn_syntax, self._model
         closing = (
-            turn_syntax.after_call if self._job.request.messages[index].get("tool_calls") else turn_syntax.after_answer
+            turn_syntax.after_call if self._request.messages[index].get("tool_calls") else turn_syntax.after_answer
         )
         for text in (
             closing.midway,
@@ -151,7 +151,7 @@ class _SampleMaker:
         )
 
     def finish(self, sample: _Sample) -> PromptData:
-        data = pipeline.encode(self._model, self._job, sample.rendering)
+        data = pipeline.encode(self._model, self._request, sample.rendering)
         shift = len(data.rendering.text) - len(sample.rendering.text)  # a BOS may have been added
         data.trained = [(start + shift, end + shift) for start, end in sample.spans]
         for position, injection in data.kept_as_text:
@@ -162,9 +162,9 @@ class _SampleMaker:
                     place=f"messages[{injection.message}]",
                     token=injection.token,
                 )
-        if self._job.max_tokens is not None and len(data.ids) > self._job.max_tokens:
+        if self._request.max_tokens is not None and len(data.ids) > self._request.max_tokens:
             raise PromptTooLongError(
-                f"A sample needs {len(data.ids)} tokens, and max_prompt_tokens is {self._job.max_tokens}.",
+                f"A sample needs {len(data.ids)} tokens, and max_prompt_tokens is {self._request.max_tokens}.",
                 needed=len(data.ids),
             )
         return data
