@@ -7,7 +7,7 @@ from typing import Literal
 
 from promptkit.errors import ModelError, PromptkitError
 from promptkit.prompt.chat_model import ChatModel
-from promptkit.prompt.chat_syntax import Profile
+from promptkit.render.renderer import Renderer
 from promptkit.request import probes as p
 from promptkit.request.messages import Request
 from promptkit.spelling import MARKER
@@ -27,14 +27,13 @@ class Finding:
 def check(model: ChatModel) -> list[Finding]:
     findings = list(_vocabulary_findings(model))
     try:
-        profile = model.profile(model.choose(False))
-        if profile.renderer.prober({}).text(p.ASKS, generate=True) is None:
-            profile.renderer.render(Request([p.ASKS]), generate=True)  # for its error
+        renderer = model.renderer_for(False)
+        if renderer.prober({}).text(p.ASKS, generate=True) is None:
+            renderer.render(Request([p.ASKS]), generate=True)  # for its error
     except PromptkitError as error:
         code = "broken-template" if model.sources else "no-template"
         return [*findings, Finding(code, "error", str(error), "Pass template= to load, or --template to the command.")]
-    with_tools = model.profile(model.choose(True)) if len(model.working_renderers) == len(model.sources) else profile
-    return [*findings, *_template_findings(model, profile), *_support_findings(profile, with_tools)]
+    return [*findings, *_template_findings(model, renderer), *_support_findings(model, renderer)]
 
 
 def write_repaired_copy(model: ChatModel, target: Path) -> None:
@@ -72,7 +71,7 @@ def _vocabulary_findings(model: ChatModel) -> Iterator[Finding]:
         )
 
 
-def _template_findings(model: ChatModel, profile: Profile) -> Iterator[Finding]:
+def _template_findings(model: ChatModel, renderer: Renderer) -> Iterator[Finding]:
     spell = model.codec.lexicon.spelling
     if _omits_bos(model):
         yield Finding(
@@ -95,8 +94,8 @@ def _template_findings(model: ChatModel, profile: Profile) -> Iterator[Finding]:
             f"Turns end with {_listed(map(spell, undeclared))}, which the model does not declare as an end token.",
             f"Stop at builder.eog_ids, or add it to eos_token_id in generation_config.json. {_REPAIR}",
         )
-    chat = profile.renderer.prober({}).text(p.ASKS, p.ANSWERS, p.FOLLOWS_UP, generate=True) or ""
-    with_tools = profile.renderer.prober({}).text(p.ASKS, p.CALLS, p.RETURNS) or ""
+    chat = renderer.prober({}).text(p.ASKS, p.ANSWERS, p.FOLLOWS_UP, generate=True) or ""
+    with_tools = renderer.prober({}).text(p.ASKS, p.CALLS, p.RETURNS) or ""
     unprotected = [
         m for m in MARKER.findall(model.codec.control_pattern.sub(" ", chat + with_tools)) if not p.WORD.search(m)
     ]
@@ -114,9 +113,10 @@ def _template_findings(model: ChatModel, profile: Profile) -> Iterator[Finding]:
         )
 
 
-def _support_findings(profile: Profile, with_tools: Profile) -> Iterator[Finding]:
-    can, reply = profile.renderer.capabilities, profile.syntax({}).patterns.syntax
-    prober = profile.renderer.prober({})
+def _support_findings(model: ChatModel, renderer: Renderer) -> Iterator[Finding]:
+    has_tools = len(model.working_renderers) == len(model.sources)  # else the template for tools may be the broken one
+    can, reply = renderer.capabilities, model.syntax(False, {}).reply
+    prober = renderer.prober({})
     prompted, finished = prober.text(p.ASKS, generate=True), prober.text(p.ASKS, p.ANSWERS) or ""
     later = prober.text(p.ASKS, p.ANSWERS, p.FOLLOWS_UP, generate=True) or ""
     is_stable = finished.startswith(prompted or "\0") and later.startswith(finished.partition(p.ANSWER)[0] + p.ANSWER)
@@ -124,7 +124,12 @@ def _support_findings(profile: Profile, with_tools: Profile) -> Iterator[Finding
     keeps_reasoning = [p.THOUGHT in (prober.text(p.ASKS, thoughtful, *rest) or "") for rest in ((), (p.FOLLOWS_UP,))]
     rows = (
         ("system", can.takes("system"), "a system role", "promptkit puts system text before the next user message."),
-        ("tools", with_tools.renderer.capabilities.shows_tools, "tools", "Use a template that does, if you need them."),
+        (
+            "tools",
+            model.renderer_for(has_tools).capabilities.shows_tools,
+            "tools",
+            "Use a template that does, if you need them.",
+        ),
         ("parts", can.takes_parts("user"), "content in parts", "promptkit joins text parts with line breaks."),
         ("reasoning", bool(reply.reasoning_close), "reasoning", "All of a reply is parsed as content."),
         (
@@ -135,7 +140,7 @@ def _support_findings(profile: Profile, with_tools: Profile) -> Iterator[Finding
         ),
         (
             "call-parsing",
-            with_tools.syntax({}).patterns.syntax.calls is not None,
+            model.syntax(has_tools, {}).reply.calls is not None,
             "tool calls in a format that can be parsed",
             "Calls in a reply stay plain content: parse them yourself.",
         ),

@@ -85,7 +85,7 @@ class Conversation:
         if any(message["role"] in ASSISTANT_ROLES for message in read.messages):
             raise MessageError("An assistant's turn is added as ids, with add_generated.")
         earlier = self._request.messages[: -1 if self._request.leave_open else None]
-        can = self._model.renderer(self._model.choose(bool(self._request.tools))).capabilities
+        can = self._model.renderer_for(bool(self._request.tools)).capabilities
         history = [*earlier, _stand_in(self._reply, read.messages, bool(can.argument_forms)), *read.messages]
         kept = [*(index for index in self._kept if index < len(earlier)), *range(len(earlier), len(history))]
         request = replace(self._request, messages=history, generate=True, leave_open=False)

@@ -23,7 +23,7 @@ def detokenizer(model: ChatModel, data: PromptData | None, stop: Stop, special: 
 
 
 def reply_parser(model: ChatModel, data: PromptData | None, stop: Stop) -> ReplyParser:
-    syntax = data.syntax if data else model.profile(model.choose(False)).syntax({})
+    syntax = data.syntax if data else model.syntax(False, {})
     patterns, turn_syntax, controls = syntax.patterns, syntax.turns, model.codec.controls
     stops = {form for text in read_stops(stop) for form in (text, patterns.mark(text))}
     # Where the vocabulary has no token for a terminator, the model can only spell it.

@@ -1,14 +1,17 @@
 """A model and a choice of template, with the control and end tokens that follow from the pair."""
 
+import json
 import os
-from functools import cached_property, partial
+from contextlib import suppress
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
+from typing import Any
 
 from promptkit.errors import ModelError, TemplateError
 from promptkit.model.bundled import BUNDLED
 from promptkit.model.description import AddedToken, Model, Vocabulary
 from promptkit.model.files import read_text
-from promptkit.prompt.chat_syntax import Profile, template_text
+from promptkit.prompt.chat_syntax import ChatSyntax
 from promptkit.render.renderer import Renderer
 from promptkit.render.turn_syntax import TurnSyntax
 from promptkit.reply.detokenizer import TokenTexts
@@ -18,6 +21,8 @@ from promptkit.tokenizer import controls
 from promptkit.tokenizer.codec import Codec
 
 TemplateChoice = str | os.PathLike[str]
+
+_REMEMBERED_SYNTAXES, _MAX_REMEMBERED_LENGTH = 32, 10_000
 
 
 class Source(str):
@@ -54,7 +59,7 @@ class ChatModel:
         )
         self.sources = description.templates if source is None else {"default": source}
         self._renderers: dict[str, Renderer] = {}
-        self._profiles: dict[str, Profile] = {}
+        self._remembered_syntax = lru_cache(_REMEMBERED_SYNTAXES)(self._derive_syntax)
         if source is not None:
             self.renderer("default")
 
@@ -98,10 +103,21 @@ class ChatModel:
             self._renderers[name] = Renderer(ChatTemplate(self.sources[name], self.description.token_variables))
         return self._renderers[name]
 
-    def profile(self, name: str) -> Profile:
-        if name not in self._profiles:
-            self._profiles[name] = Profile(self.renderer(name), self.codec, self.end_ids)
-        return self._profiles[name]
+    def renderer_for(self, has_tools: bool) -> Renderer:
+        return self.renderer(self.choose(has_tools))
+
+    def syntax(self, has_tools: bool, variables: dict[str, Any]) -> ChatSyntax:
+        """How turns and replies are written for a request."""
+        renderer = self.renderer_for(has_tools)
+        # A request id, say, that the template never reads must not cost a derivation.
+        read = {name: value for name, value in variables.items() if name in renderer.template.names}
+        with suppress(ValueError):  # a number too long to print
+            if len(key := json.dumps(read)) <= _MAX_REMEMBERED_LENGTH:
+                return self._remembered_syntax(renderer, key)
+        return ChatSyntax(renderer, read, self.codec, self.end_ids)
+
+    def _derive_syntax(self, renderer: Renderer, variables: str) -> ChatSyntax:
+        return ChatSyntax(renderer, json.loads(variables), self.codec, self.end_ids)
 
     @cached_property
     def working_renderers(self) -> list[Renderer]:
@@ -117,7 +133,7 @@ class ChatModel:
     @cached_property
     def codec(self) -> Codec:
         """It protects what the model's own templates write, too."""
-        written = "\0".join(map(template_text, self.working_renderers))
+        written = "\0".join(renderer.own_text for renderer in self.working_renderers)
         return (self._own.codec if self._own else self.base).for_template(written)
 
     @cached_property
@@ -154,6 +170,6 @@ def modelless(choice: TemplateChoice) -> ChatModel:
     source = template_source(choice, {})
     row = BUNDLED.get(choice) if isinstance(choice, str) else None
     variables = {"bos_token": row.bos_token, "eos_token": row.eos_token} if row else {}
-    markers = sorted(set(MARKER.findall(template_text(Renderer(ChatTemplate(source, variables))))))
+    markers = sorted(set(MARKER.findall(Renderer(ChatTemplate(source, variables)).own_text)))
     added = tuple(AddedToken(token, text, special=True) for token, text in enumerate(markers))
     return ChatModel(Model("", Vocabulary({}, (), added=added), {}, variables), source=source)

@@ -16,7 +16,7 @@ def build(model: ChatModel, request: BuildRequest, indices: Sequence[int] | None
 
 
 def render(model: ChatModel, request: BuildRequest, indices: Sequence[int] | None = None) -> Rendering:
-    renderer = model.renderer(model.choose(bool(request.tools)))
+    renderer = model.renderer_for(bool(request.tools))
     return renderer.render(
         request, indices, generate=request.generate, leave_open=request.leave_open, strict=request.strict
     )

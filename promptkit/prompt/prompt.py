@@ -52,7 +52,7 @@ class PromptData:
 
     @cached_property
     def syntax(self) -> ChatSyntax:
-        return self.model.profile(self.model.choose(bool(self.request.tools))).syntax(self.request.variables)
+        return self.model.syntax(bool(self.request.tools), self.request.variables)
 
     @cached_property
     def turns(self) -> list[Turn]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from promptkit.errors import MessageError, TemplateError
@@ -10,6 +10,7 @@ from promptkit.render.adapting import Adapter
 from promptkit.render.capabilities import Capabilities, with_content
 from promptkit.render.losses import Losses, find_losses
 from promptkit.render.probing import PROBE_SECONDS, Prober, render_as_given
+from promptkit.request import probes as p
 from promptkit.request.messages import Request
 from promptkit.request.shapes import ASSISTANT_ROLES, Message
 from promptkit.spelling import MARKER
@@ -62,6 +63,22 @@ class Renderer:
             return self._run(request, range(len(request.messages)), generate, PROBE_SECONDS)[0].text
 
         return Prober(render, variables)
+
+    @cached_property
+    def own_text(self) -> str:
+        """All that the template writes or tests for: its constants, and the markers that it builds from pieces."""
+        return "\0".join([*self.template.constants, *(p.WORD.sub("\0", text or "") for text in self._probe_chats)])
+
+    @property
+    def answers_probes(self) -> bool:
+        """If not, `own_text` may lack markers that the template builds."""
+        return self._probe_chats[0] is not None
+
+    @cached_property
+    def _probe_chats(self) -> tuple[str | None, str | None]:
+        prober = self.prober({})
+        chat = prober.text(p.says("system", p.SYSTEM), p.ASKS, p.ANSWERS, p.FOLLOWS_UP, generate=True)
+        return chat or prober.text(p.ASKS, generate=True), prober.text(p.ASKS, p.CALLS, p.RETURNS, p.ANSWERS)
 
     def _run(
         self, request: Request, indices: Sequence[int], generate: bool, seconds: float = BASE_SECONDS

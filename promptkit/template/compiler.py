@@ -32,8 +32,8 @@ _RUNTIME = {
 _ENVIRONMENT = sandbox.Sandbox()
 
 
-def compile_template(source: str) -> tuple[Template, list[str]]:
-    """The template, and the texts that it writes or tests for."""
+def compile_template(source: str) -> tuple[Template, list[str], frozenset[str]]:
+    """The template, the texts that it writes or tests for, and the names that it reads."""
     tree = _ENVIRONMENT.parse(source)
     if other_file := tree.find((nodes.Extends, nodes.Include, nodes.Import, nodes.FromImport)):  # type: ignore[arg-type]
         raise TemplateSyntaxError("a chat template cannot load other files", other_file.lineno)
@@ -52,7 +52,7 @@ def compile_template(source: str) -> tuple[Template, list[str]]:
     template = Template.from_code(_ENVIRONMENT, code, _ENVIRONMENT.globals)
     constants = {name: uniform(text, TEMPLATE) for text, name in generator.constants.items()}
     template.root_render_func.__globals__.update(_RUNTIME, **constants)
-    return template, list(generator.constants)
+    return template, list(generator.constants), frozenset(name.name for name in tree.find_all(nodes.Name))
 
 
 def _calling(function: str) -> Callable[["_Generator", nodes.BinExpr, Frame], None]:

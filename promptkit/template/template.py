@@ -24,7 +24,7 @@ class ChatTemplate:
             raise TemplateError(f"The template is larger than the limit of {MAX_TEMPLATE_BYTES:,} bytes.")
         self.source = source.removeprefix("\ufeff")
         try:
-            self._template, self.constants = _compile(self.source)
+            self._template, self.constants, self.names = _compile(self.source)
         except TemplateSyntaxError as error:
             raise TemplateError(f"The template does not compile: {error.message} (line {error.lineno}).") from error
         except (RecursionError, MemoryError, SyntaxError, ValueError) as error:
