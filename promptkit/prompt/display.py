@@ -9,7 +9,6 @@ from itertools import groupby
 from promptkit.errors import TemplateError
 from promptkit.prompt.prompt import PromptData
 from promptkit.spelling import printable
-from promptkit.template.traced import TEMPLATE
 
 _VISIBLE = str.maketrans({" ": "·", "\n": "↵", "\t": "→"})
 _LEGEND = {
@@ -112,13 +111,13 @@ def _turns(data: PromptData, tokens: list[_Token]) -> Iterator[tuple[str, str, l
 
 
 def _tokens(data: PromptData) -> tuple[list[_Token], list[str]]:
-    codec, origins, notes = data.model.codec, data.rendering.origins, list(data.notes)
+    codec, notes = data.model.codec, list(data.notes)
     try:
         mask, owners = data.assistant_mask, data.message_indices
     except TemplateError as error:
         mask, owners = [0] * len(data.ids), [-1] * len(data.ids)
         notes.append(f"Turns are not shown. {error}")
-    injected = bytearray(len(origins))
+    injected = bytearray(len(data.rendering.text))
     for start, injection in data.kept_as_text:
         injected[start : start + len(injection.token)] = b"\1" * len(injection.token)
     tokens = []
@@ -130,7 +129,7 @@ def _tokens(data: PromptData) -> tuple[list[_Token], list[str]]:
                 "injection"
                 if any(injected[start:end])
                 else "data"
-                if origins[start:end].strip(TEMPLATE)
+                if data.rendering.has_data(start, end)
                 else "template"
             )
         text = codec.bytes_of(token, special=True).decode(errors="backslashreplace").translate(_VISIBLE)

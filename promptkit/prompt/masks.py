@@ -19,7 +19,7 @@ def mask_of(rendering: Rendering, offsets: Sequence[Span], spans: Sequence[Span]
         if is_masked:
             covered[start:end] = b"\1" * (end - start)
     for start, end, number in rendering.data_runs:
-        message = rendering.ledger.sources[number][0]
+        message = rendering.ledger.origins[number].message
         is_foreign = message is not None and rendering.roles[message] not in ASSISTANT_ROLES
         if is_foreign and any(covered[at] for at in _visible(rendering.text, covered, start, end)):
             raise TemplateError(

@@ -8,6 +8,7 @@ from promptkit.prompt.prompt import PromptData
 from promptkit.request.options import BuildRequest
 from promptkit.template.rendering import Rendering
 from promptkit.tokenizer.codec import Codec
+from promptkit.trusted import Trusted
 
 
 def build(model: ChatModel, request: BuildRequest, indices: Sequence[int] | None = None) -> PromptData:
@@ -53,7 +54,7 @@ def _with_one_bos(rendering: Rendering, model: ChatModel) -> Rendering:
     written = 0
     while marks[written : written + 1] == [(written * len(bos), (written + 1) * len(bos), bos)]:
         written += 1
-    return rendering.with_start(bos, replacing=written * len(bos))
+    return rendering.splice(0, written * len(bos), Trusted(bos))
 
 
 def _lost_bytes(codec: Codec, text: str) -> tuple[str, ...]:

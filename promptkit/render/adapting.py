@@ -8,16 +8,13 @@ from promptkit.errors import MessageError
 from promptkit.render.capabilities import ABSENT, Capabilities, with_content
 from promptkit.request.messages import read_value
 from promptkit.request.shapes import REASONING_KEYS, SYSTEM_ROLES, TOOL_ROLES, Json, Message, function_of, is_structured
-from promptkit.template.ledger import ROLES
+from promptkit.template.ledger import BLANK_LINE, EMPTY, LINE_BREAK, ROLES
 from promptkit.template.printing import json_text, sole_origin, with_origin
-from promptkit.template.traced import TEMPLATE, UNKNOWN, concat, uniform
+from promptkit.template.traced import concat, distrust
 
 Numbered = tuple[int, Message]
 
-_LINE_BREAK = uniform("\n", TEMPLATE)
-_BLANK_LINE = uniform("\n\n", TEMPLATE)
-_EMPTY = uniform("", TEMPLATE)
-_TEXT = uniform("text", UNKNOWN)
+_TEXT = distrust("text")
 
 
 class Adapter:
@@ -81,8 +78,8 @@ class Adapter:
         for index, _ in messages:
             if index != target:
                 self._note(f"messages[{index}] was joined to the text of messages[{target}] by a blank line: {reason}.")
-        *texts, last = (message.get("content") or _EMPTY for _, message in messages)
-        lead = concat([piece for text in texts for piece in (_joined(text), _BLANK_LINE)])
+        *texts, last = (message.get("content") or EMPTY for _, message in messages)
+        lead = concat([piece for text in texts for piece in (_joined(text), BLANK_LINE)])
         if isinstance(last, str):
             return {**host, "content": concat((lead, last))}
         if "text" in last[0]:
@@ -109,10 +106,10 @@ class Adapter:
             content = can.empty_contents[0] if content is ABSENT else can.empty_contents[-1]
             form = "left out" if content is ABSENT else "null" if content is None else "an empty string"
             self._note(f"{place} has no content, which became {form}, as the template needs beside a call.")
-            return with_content(message, _EMPTY if content == "" else content)
+            return with_content(message, EMPTY if content == "" else content)
         if content is ABSENT:
             self._note(f"{place} has no content, which became an empty string.")
-            content = message["content"] = _EMPTY
+            content = message["content"] = EMPTY
         if role in TOOL_ROLES and is_structured(content):
             return self._structured_result(message, place)
         role = role if role in ROLES and can.takes(role) else "user"
@@ -173,7 +170,7 @@ def _is_media(content: Any) -> bool:
 
 
 def _joined(content: Any) -> str:
-    return content if isinstance(content, str) else _LINE_BREAK.join(part["text"] for part in content if "text" in part)
+    return content if isinstance(content, str) else LINE_BREAK.join(part["text"] for part in content if "text" in part)
 
 
 def _parse_arguments(text: str, place: str) -> Any:

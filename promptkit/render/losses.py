@@ -21,13 +21,13 @@ def find_losses(rendering: Rendering) -> Losses | None:
     if not doubts:
         return None
     losses = Losses()
-    sources = rendering.ledger.sources
+    origins = rendering.ledger.origins
     # Some templates print a call's id in place of its name.
     shown_calls = {
-        n for call in rendering.ledger.calls if any(n in rendering.spans_by_source for n in call) for n in call
+        n for call in rendering.ledger.calls if any(n in rendering.spans_by_origin for n in call) for n in call
     }
     for number in doubts:
-        message, kind, _, text = sources[number]
+        message, kind, text = origins[number]
         printed = rendering.printed(number)
         if message is None:
             losses.fields += [] if printed else [kind]
@@ -35,7 +35,7 @@ def find_losses(rendering: Rendering) -> Losses | None:
             losses.calls += [] if number in shown_calls else [(message, text or "")]
         elif not printed or visible_length(printed) < visible_length(text or ""):
             losses.partial.add(message)
-    shown = {sources[number][0] for number in rendering.spans_by_source if sources[number][1] == "content"}
+    shown = {origins[number].message for number in rendering.spans_by_origin if origins[number].field == "content"}
     losses.whole = losses.partial - shown
     losses.partial &= shown
     return losses
@@ -46,18 +46,18 @@ def visible_length(text: str) -> int:
 
 
 def _not_evidently_whole(rendering: Rendering) -> Iterator[int]:
-    """The sources that one quick pass does not find in order and in one piece, white space aside."""
-    origins, position, misses = rendering.origins, 0, 0
-    for number, (message, kind, _, text) in enumerate(rendering.ledger.sources):
-        if kind not in ("content", "name", "tools", "documents") or (
-            text is not None and not (length := len(text.strip()))
-        ):
+    """The origins that one quick pass does not find in order and in one piece, white space aside."""
+    position, misses = 0, 0
+    for number, (message, kind, text) in enumerate(rendering.ledger.origins):
+        if kind not in ("content", "name", "tools", "documents"):
             continue
-        code = chr(number)
+        length = 1 if text is None else len(text.strip())
+        if not length:
+            continue
         # Each miss scans to the end, so after a few it is cheaper to leave all to the thorough pass.
-        start = origins.find(code, 0 if message is None else position) if misses < 8 else -1
-        misses += start < 0
-        if start < 0 or (text is not None and origins.count(code, start, start + length) < length):
+        start = rendering.find_whole(number, length, 0 if message is None else position) if misses < 8 else -1
+        if start < 0:
+            misses += 1
             yield number
         elif kind == "content":
             position = start

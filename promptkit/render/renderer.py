@@ -18,7 +18,7 @@ from promptkit.template.budget import BASE_SECONDS, Budget
 from promptkit.template.ledger import Ledger
 from promptkit.template.rendering import Rendering
 from promptkit.template.template import ChatTemplate
-from promptkit.template.traced import TEMPLATE, Traced, plain
+from promptkit.template.traced import Traced, plain
 
 _STAND_IN = "x"
 
@@ -49,7 +49,7 @@ class Renderer:
                 f"{lost[0]} Change the request or the template, or pass strict=False to go on without it."
             )
         if lost or len(notes) > len(rendering.notes):
-            rendering = replace(rendering, notes=(*notes, *lost))
+            rendering.notes = (*notes, *lost)
         if prefill is None:
             return rendering
         last = indices[-1]
@@ -103,7 +103,7 @@ class Renderer:
         variables["messages"] = adapter.messages(traced)
         variables["add_generation_prompt"] = generate
         text, generated = self.template.run(variables, Budget(ledger.values, sum(map(len, ledger.strings)), seconds))
-        return Rendering(plain(text), text.origins, ledger, roles, tuple(notes), generated), lost
+        return Rendering(text, ledger, roles, tuple(notes), generated), lost
 
     def _describe_losses(
         self, rendering: Rendering, request: Request, indices: Sequence[int], generate: bool, notes: list[str]
@@ -155,22 +155,18 @@ def _with_stand_in(request: Request, index: int) -> tuple[Request, str]:
 
 def _continue_with(rendering: Rendering, index: int, prefill: str, trusted: bool) -> Rendering:
     """Cuts the text at the stand-in, and puts the prefill there."""
-    sources = rendering.ledger.sources
-    stand_in = max(number for number, source in enumerate(sources) if source[:2] == (index, "content"))
-    cut = rendering.origins.rfind(chr(stand_in))
-    if cut < 0:
+    origins = enumerate(rendering.ledger.origins)
+    stand_in = max(number for number, origin in origins if (origin.message, origin.field) == (index, "content"))
+    if stand_in not in rendering.spans_by_origin:
         raise TemplateError(f"The template leaves out messages[{index}], so it cannot be continued.")
+    cut = rendering.spans_by_origin[stand_in][-1][1] - len(_STAND_IN)
     ending: Traced = rendering.ledger.value(prefill, index, "content", trusted)
+    continued = rendering.splice(cut, None, ending)
     opener = MARKER.match(ending)
-    if opener and sources[ord(ending.origins[0])][2]:
+    if opener and continued.is_trusted_at(cut):
         # The prefill opens a block, such as <think>, of which the template wrote an empty one.
-        header_start = len(rendering.origins[:cut].rstrip(TEMPLATE))
+        header_start = max((min(end, cut) for start, end, _ in rendering.data_runs if start < cut), default=0)
         if (written := rendering.text.rfind(plain(opener[0]), header_start, cut)) >= 0:
-            cut = written
-    return replace(
-        rendering,
-        text=rendering.text[:cut] + plain(ending),
-        origins=rendering.origins[:cut] + ending.origins,
-        generated=(),
-        prefill_start=cut,
-    )
+            cut, continued = written, rendering.splice(written, None, ending)
+    continued.generated, continued.prefill_start = (), cut
+    return continued

@@ -14,11 +14,9 @@ from promptkit.render.turn_syntax import Header, TurnSyntax
 from promptkit.request.shapes import ASSISTANT_ROLES
 from promptkit.spelling import any_of
 from promptkit.template.rendering import Rendering
-from promptkit.template.traced import UNKNOWN
 
 _GENERATED_FIELDS = ("content", "reasoning", "arguments", "name")
 _SPACES = re.compile(r"\s*")
-_NUMBERS_AND_PUNCTUATION = re.compile(f"{UNKNOWN}*")
 
 
 @dataclass(frozen=True)
@@ -49,7 +47,7 @@ def find_blocks(rendering: Rendering) -> list[Block]:
     blocks: list[Block] = []
     seen: set[int] = set()
     for start, end, number in rendering.data_runs:
-        message, field, _, _ = rendering.ledger.sources[number]
+        message, field, _ = rendering.ledger.origins[number]
         if message is None and field == "other":
             continue
         if not blocks or blocks[-1].message != message:
@@ -134,7 +132,7 @@ class _TurnFinder:
         answer, call = turn_syntax.after_answer, turn_syntax.after_call
         if found := any_of([answer.midway, call.terminator]).search(text, last_word, limit):
             return found.end(), found[0]
-        end = min(limit, _NUMBERS_AND_PUNCTUATION.match(self._rendering.origins, last_word).end())  # type: ignore[union-attr]
+        end = min(limit, self._rendering.after_unknown(last_word))
         rest = text[end : min(limit, end + len(answer.text) + len(call.text))]
         return end + max(len(turn_syntax.atoms.common_prefix(rest, closing.text)) for closing in (answer, call)), ""
 

@@ -7,7 +7,7 @@ from jinja2 import Template, TemplateSyntaxError, nodes
 from jinja2.compiler import CodeGenerator, Frame
 
 from promptkit.template import budget, printing, sandbox
-from promptkit.template.traced import TEMPLATE, uniform
+from promptkit.template.traced import grant
 
 FILE_NAME = "<chat template>"
 
@@ -50,7 +50,7 @@ def compile_template(source: str) -> tuple[Template, list[str], frozenset[str]]:
     generator.visit(tree)
     code = compile(generator.stream.getvalue(), FILE_NAME, "exec")  # type: ignore[attr-defined]
     template = Template.from_code(_ENVIRONMENT, code, _ENVIRONMENT.globals)
-    constants = {name: uniform(text, TEMPLATE) for text, name in generator.constants.items()}
+    constants = {name: grant(text) for text, name in generator.constants.items()}
     template.root_render_func.__globals__.update(_RUNTIME, **constants)
     return template, list(generator.constants), frozenset(name.name for name in tree.find_all(nodes.Name))
 

@@ -16,15 +16,15 @@ from promptkit.errors import TemplateError
 from promptkit.template import markup
 from promptkit.template.budget import check_bits, keep, keep_text, leaves, metered, spend, spend_on_items, weigh
 from promptkit.template.printing import percent_format, sole_origin, text_of, tojson, with_origin
-from promptkit.template.traced import TEMPLATE, Traced, concat, plain, uniform
+from promptkit.template.traced import Traced, concat, grant, plain
 
 Function = Callable[..., Any]
 
 DEFAULT_FILTERS: dict[str, Any] = Environment().filters
 DEFAULT_TESTS: dict[str, Any] = Environment().tests
 
-_NEWLINE = uniform("\n", TEMPLATE)
-_NOTHING = uniform("", TEMPLATE)
+_NEWLINE = grant("\n")
+_NOTHING = grant("")
 _WORD_START = re.compile(r"(?<![^-\s({\[<])[^-\s({\[<]")
 _SHORT_TEXT = 100_000
 _FEW_ITEMS = 1_000
@@ -53,7 +53,7 @@ def _format(value: Any, *args: Any, **kwargs: Any) -> Traced:
 
 
 def _indent(s: str, width: int | str = 4, first: bool = False, blank: bool = False) -> Traced:
-    margin = width if isinstance(width, str) else uniform(" ", TEMPLATE) * width
+    margin = width if isinstance(width, str) else grant(" ") * width
     head, *rest = concat((s, _NEWLINE)).splitlines()
     pieces = [margin, head] if first else [head]
     for line in metered(rest):
@@ -149,7 +149,7 @@ def _realigned(function: Function) -> Function:
         if "".join(text.split()) != "".join(kept):
             return text
         kept.reverse()
-        return concat([uniform(char, TEMPLATE) if char.isspace() else kept.pop() for char in text])
+        return concat([grant(char) if char.isspace() else kept.pop() for char in text])
 
     return realigned
 

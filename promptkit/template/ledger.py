@@ -1,38 +1,48 @@
-"""Giving each piece of a request an origin code, and recording what each code stands for."""
+"""Giving each piece of a request an origin, and recording what each origin stands for."""
 
 import sys
-from typing import Any, Literal, cast
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple, cast
 
 from promptkit.errors import MessageError
 from promptkit.request.shapes import REASONING_KEYS, SPEAKERS, TOOL_ROLES, Json, Message, is_structured
-from promptkit.template.traced import TEMPLATE, Traced, concat, uniform
+from promptkit.template.traced import Traced, concat, distrust, grant, number_of
 from promptkit.trusted import Trusted, pieces_of
 
 Field = Literal["template", "content", "reasoning", "name", "arguments", "tools", "documents", "other"]
 
-Source = tuple[int | None, Field, bool, str | None]
-"""The message, the field, whether it is trusted, and the text (None for the strings of a structure)."""
 
-ROLES = {role: uniform(role, TEMPLATE) for role in SPEAKERS}
+class Origin(NamedTuple):
+    message: int | None
+    field: Field
+    text: str | None
+    """None for the strings of a structure."""
+
+
+ROLES = {role: grant(role) for role in SPEAKERS}
+EMPTY, LINE_BREAK, BLANK_LINE = grant(""), grant("\n"), grant("\n\n")
+"""With `ROLES`, all the trusted text that adapting may add to a request."""
+
+_NOT_OF_THE_REQUEST = (Origin(None, "template", ""), Origin(None, "other", ""))
+_MAX_ORIGINS = sys.maxunicode // 2
+_PART_FIELDS: dict[str, Field] = {"text": "content", "thinking": "reasoning"}
+_CALL_FIELDS: dict[str, Field] = {"name": "name", "arguments": "arguments"}
 
 
 class Ledger:
-    """`sources[ord(code)]` says what an origin code stands for."""
-
     def __init__(self) -> None:
-        self.sources: list[Source] = [(None, "template", True, ""), (None, "other", False, "")]
+        self.origins = list(_NOT_OF_THE_REQUEST)
+        """By their numbers."""
         self.strings: list[Traced] = []
         """Every string that was traced, whether or not the template goes on to print it."""
         self.calls: list[range] = []
-        """The sources of each tool call."""
+        """The origins of each tool call."""
         self.values = 0
         self.has_trusted_data = False
 
     def message(self, message: Message, index: int, trusted: bool) -> Message:
         """A copy of `message` for a template to see."""
-        role, content = message["role"], message.get("content")
-        if len(message) == 2 and type(content) is str and role in ROLES:
-            return {**message, "role": ROLES[role], "content": self.value(content, index, "content", trusted)}
+        role = message["role"]
         return cast(Message, {key: self._entry(role, key, value, index, trusted) for key, value in message.items()})
 
     def _entry(self, role: str, key: str, value: Any, index: int, trusted: bool) -> Any:
@@ -46,56 +56,58 @@ class Ledger:
         return self.value(value, index, field, trusted)
 
     def _part(self, part: Json, index: int, trusted: bool) -> Json:
-        fields: dict[str, Field] = {"text": "content", "thinking": "reasoning"}
-        return {key: self.value(value, index, fields.get(key, "other"), trusted) for key, value in part.items()}
+        return {key: self.value(value, index, _PART_FIELDS.get(key, "other"), trusted) for key, value in part.items()}
 
     def _whole_call(self, call: Json, index: int, trusted: bool) -> Json:
-        first = len(self.sources)
+        first = len(self.origins)
         copy = self._call(call, index, trusted)
-        self.calls.append(range(first, len(self.sources)))
+        self.calls.append(range(first, len(self.origins)))
         return copy
 
     def _call(self, call: Json, index: int, trusted: bool) -> Json:
-        fields: dict[str, Field] = {"name": "name", "arguments": "arguments"}
         return {
             key: self._call(value, index, trusted)
             if key == "function" and isinstance(value, dict)
-            else self.value(value, index, fields.get(key, "other"), trusted)
+            else self.value(value, index, _CALL_FIELDS.get(key, "other"), trusted)
             for key, value in call.items()
         }
 
     def value(self, value: Any, message: int | None, field: Field, trusted: bool = False) -> Any:
-        """A copy of a JSON value, in which all plain strings share one new code."""
-        code = len(self.sources)
-        if code > sys.maxunicode:
-            raise MessageError(f"The request holds more than {sys.maxunicode:,} fields, which is the limit.")
+        """A copy of a JSON value, in which all plain strings share one new origin."""
+        number = len(self.origins)
+        if number > _MAX_ORIGINS:
+            raise MessageError(f"The request holds more than {_MAX_ORIGINS:,} fields, which is the limit.")
         self.has_trusted_data |= trusted
         self.values += 1
+        trace = grant if trusted else distrust
         if type(value) is str:
-            self.sources.append((message, field, trusted, value))
-            self.strings.append(text := uniform(value, chr(code)))
+            self.origins.append(Origin(message, field, value))
+            self.strings.append(text := trace(value, number))
             return text
         if isinstance(value, str):
             pieces = pieces_of(value)
             return concat(
                 [self.value(str.__str__(p), message, field, trusted or isinstance(p, Trusted)) for p in pieces]
             )
-        self.sources.append((message, field, trusted, ""))
+        self.origins.append(Origin(message, field, ""))
         first = len(self.strings)
-        copy = self._copy(value, chr(code))
-        if any(string and string.origins[0] == chr(code) for string in self.strings[first:]):
-            self.sources[code] = (message, field, trusted, None)
+        copy = self._copy(value, trace, number)
+        if any(string and number_of(string.origins[0]) == number for string in self.strings[first:]):
+            self.origins[number] = Origin(message, field, None)
         return copy
 
-    def _copy(self, value: Any, origin: str) -> Any:
+    def _copy(self, value: Any, trace: Callable[[str, int], Traced], number: int) -> Any:
         kind = type(value)
         if kind is str:
-            self.strings.append(text := uniform(value, origin))
+            self.strings.append(text := trace(value, number))
             return text
         if kind is dict:
             self.values += len(value)
-            return {self._copy(key, origin): self._copy(item, origin) for key, item in value.items()}
+            return {self._copy(key, trace, number): self._copy(item, trace, number) for key, item in value.items()}
         if kind is list:
             self.values += len(value)
-            return [self._copy(item, origin) for item in value]
-        return self.value(value, *self.sources[ord(origin)][:3]) if isinstance(value, str) else value
+            return [self._copy(item, trace, number) for item in value]
+        if isinstance(value, str):
+            origin = self.origins[number]
+            return self.value(value, origin.message, origin.field, trace is grant)
+        return value

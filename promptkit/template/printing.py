@@ -12,11 +12,11 @@ from jinja2.sandbox import SandboxedFormatter
 from promptkit.limits import MAX_CHARACTERS, MAX_VALUES
 from promptkit.template.budget import Budget, current, keep_text, leaves, spend
 from promptkit.template.traced import (
-    TEMPLATE,
-    UNKNOWN,
+    UNKNOWN_CODE,
     Traced,
     check_length,
     concat,
+    grant,
     lift,
     plain,
     runs,
@@ -43,7 +43,7 @@ def text_of(value: Any) -> Traced:
 
 def own_number(value: Any) -> Any:
     """For a number that the template evidently chose itself, as in `'<|image_' ~ loop.index ~ '|>'`."""
-    return uniform(str(value), TEMPLATE) if type(value) is int else value
+    return grant(str(value)) if type(value) is int else value
 
 
 def tojson(
@@ -70,7 +70,7 @@ def json_text(value: Any) -> Traced:
 def sole_origin(text: str) -> str:
     """The origin that strings parsed out of `text` take. A mixture counts as unknown."""
     origins = lift(text).origins
-    return origins[0] if origins and not origins.strip(origins[0]) else UNKNOWN
+    return origins[0] if origins and not origins.strip(origins[0]) else UNKNOWN_CODE
 
 
 def with_origin(value: Any, origin: str) -> Any:
@@ -104,11 +104,11 @@ def _align(text: str, strings: list[str], quote: Callable[[str], str]) -> Traced
             break
         if isinstance(string, Traced):
             inner = string.origins if len(quoted) == len(string) + 2 else _escaped_origins(string, quoted, quote)
-            origins += [UNKNOWN * (start + 1 - position), inner, UNKNOWN]
+            origins += [UNKNOWN_CODE * (start + 1 - position), inner, UNKNOWN_CODE]
         else:
-            origins.append(UNKNOWN * (start + len(quoted) - position))
+            origins.append(UNKNOWN_CODE * (start + len(quoted) - position))
         position = start + len(quoted)
-    origins.append(UNKNOWN * (len(text) - position))
+    origins.append(UNKNOWN_CODE * (len(text) - position))
     return keep_text(traced(text, "".join(origins)))
 
 
@@ -129,7 +129,7 @@ def _field(text: str, value: Any) -> Traced:
     """A formatted field. If it shows a string, whole or cut and perhaps padded, that keeps its origins."""
     shown = text_of(value)
     if (start := text.find(shown)) >= 0:
-        return traced(text, UNKNOWN * start + shown.origins + UNKNOWN * (len(text) - start - len(shown)))
+        return traced(text, UNKNOWN_CODE * start + shown.origins + UNKNOWN_CODE * (len(text) - start - len(shown)))
     return shown[: len(text)] if shown.startswith(text) else lift(text)
 
 

@@ -2,98 +2,153 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from copy import copy
 from functools import cached_property
+from typing import Self
 
 from promptkit.segments import Injection, Mark, Segment, Span
-from promptkit.template.ledger import Ledger, Source
-from promptkit.template.traced import TEMPLATE, runs
+from promptkit.template.ledger import Ledger, Origin
+from promptkit.template.traced import (
+    TEMPLATE_CODE,
+    UNKNOWN_CODE,
+    Traced,
+    grant,
+    is_trusted,
+    lift,
+    number_of,
+    plain,
+    runs,
+    traced,
+)
+from promptkit.trusted import Trusted
 
-_TRUSTED_RUN = re.compile(f"{TEMPLATE}+")
+_TRUSTED_RUN = re.compile(f"{TEMPLATE_CODE}+")
+_UNKNOWN_RUN = re.compile(f"{UNKNOWN_CODE}*")
 
 
-@dataclass(frozen=True)
 class Rendering:
-    text: str
-    origins: str
-    ledger: Ledger
-    roles: dict[int, str]
-    """The role of each message that was rendered, by its index in the request."""
-    notes: tuple[str, ...] = ()
-    generated: Sequence[Span] = field(default_factory=tuple)
-    """The template's own `{% generation %}` blocks."""
-    prefill_start: int | None = None
-    """Where the text of the last message starts, if that was left open."""
+    """Text is cut out with a slice and put in with `splice`, so that nothing else handles the codes."""
 
-    def source_at(self, position: int) -> Source:
-        return self.ledger.sources[ord(self.origins[position])]
+    def __init__(
+        self,
+        text: Traced,
+        ledger: Ledger,
+        roles: dict[int, str],
+        notes: tuple[str, ...] = (),
+        generated: Sequence[Span] = (),
+    ) -> None:
+        self.text = plain(text)
+        self._codes = text.origins
+        self.ledger = ledger
+        self.roles = roles
+        """The role of each message that was rendered, by its index in the request."""
+        self.notes = notes
+        self.generated = generated
+        """The template's own `{% generation %}` blocks."""
+        self.prefill_start: int | None = None
+        """Where the text of the last message starts, if that was left open."""
 
-    @cached_property
-    def data_runs(self) -> list[tuple[int, int, int]]:
-        """Start, end and source number of each stretch that the template did not write."""
-        return [(start, end, ord(origin)) for start, end, origin in runs(self.origins) if origin != TEMPLATE]
+    def __getitem__(self, span: slice) -> Traced:
+        return traced(self.text[span], self._codes[span])
 
-    @cached_property
-    def spans_by_source(self) -> dict[int, list[Span]]:
-        spans: dict[int, list[Span]] = {}
-        for start, end, source in self.data_runs:
-            spans.setdefault(source, []).append((start, end))
-        return spans
+    def splice(self, start: int, end: int | None, text: str) -> Self:
+        """A copy with `text` in place of `[start:end]`.
 
-    def printed(self, source: int) -> str:
-        """All that reached the text from one source."""
-        return "".join(self.text[start:end] for start, end in self.spans_by_source.get(source, ()))
+        A slice of a rendering keeps its origins, `Trusted` text counts as the template's, and any other is data.
+        """
+        new = grant(text) if isinstance(text, Trusted) else lift(text)
+        end = len(self.text) if end is None else end
 
-    def with_start(self, start: str, replacing: int) -> "Rendering":
-        """The same, with trusted text in place of its first characters."""
-        shift = len(start) - replacing
-        return replace(
-            self,
-            text=start + self.text[replacing:],
-            origins=TEMPLATE * len(start) + self.origins[replacing:],
-            generated=[(max(first + shift, 0), end + shift) for first, end in self.generated],
-            prefill_start=None if self.prefill_start is None else self.prefill_start + shift,
-        )
+        def moved(position: int) -> int:
+            return position + len(new) - (end - start) if position >= end else min(position, start)
+
+        spliced = copy(self)
+        vars(spliced).pop("data_runs", None)
+        vars(spliced).pop("spans_by_origin", None)
+        spliced.text = self.text[:start] + plain(new) + self.text[end:]
+        spliced._codes = self._codes[:start] + new.origins + self._codes[end:]
+        spliced.generated = [(moved(first), moved(last)) for first, last in self.generated]
+        spliced.prefill_start = None if self.prefill_start is None else moved(self.prefill_start)
+        return spliced
 
     def find_controls(self, controls: re.Pattern[str]) -> tuple[list[Mark], list[tuple[int, Injection]]]:
         """The control tokens that trusted characters spell; and, with their places, those that others spell."""
-        trust = self.origins
+        trust = self._codes
         if self.ledger.has_trusted_data:
-            trust = trust.translate([TEMPLATE if source[2] else "x" for source in self.ledger.sources])
+            trust = trust.translate((TEMPLATE_CODE + UNKNOWN_CODE) * len(self.ledger.origins))
         marks: list[Mark] = []
         injections = []
         for match in controls.finditer(self.text):
             start, end = match.span()
-            if trust.count(TEMPLATE, start, end) == end - start:
+            if trust.count(TEMPLATE_CODE, start, end) == end - start:
                 marks.append((start, end, match[0]))
             else:
-                culprit = end - len(trust[start:end].lstrip(TEMPLATE))
-                injections.append((start, Injection(match[0], self.source_at(culprit)[0])))
+                injections.append((start, Injection(match[0], self.culprit(start, end))))
         if injections:
             # A match that took in data may have hidden a shorter one that the template wrote.
             stretches = (controls.finditer(self.text, *run.span()) for run in _TRUSTED_RUN.finditer(trust))
             marks = [(*match.span(), match[0]) for stretch in stretches for match in stretch]
         return marks, injections
 
+    def culprit(self, start: int, end: int) -> int | None:
+        """The message of the first untrusted character in `[start:end]`."""
+        return next(self.origin_at(at).message for at in range(start, end) if not self.is_trusted_at(at))
+
     def injections_in_input(self, controls: re.Pattern[str]) -> Iterator[Injection]:
         """A template's logic may consume a control token, so that it never reaches the text."""
         for string in filter(controls.search, self.ledger.strings):
-            message, _, trusted, _ = self.ledger.sources[ord(string.origins[0])]
-            if not trusted:
+            if not is_trusted(code := string.origins[0]):
+                message = self.ledger.origins[number_of(code)].message
                 yield from (Injection(token, message) for token in dict.fromkeys(controls.findall(string)))
+
+    def is_trusted_at(self, position: int) -> bool:
+        return is_trusted(self._codes[position])
+
+    def origin_at(self, position: int) -> Origin:
+        return self.ledger.origins[number_of(self._codes[position])]
+
+    def has_data(self, start: int, end: int) -> bool:
+        """Whether the template did not write all of `[start:end]`."""
+        return bool(self._codes[start:end].strip(TEMPLATE_CODE))
+
+    def after_unknown(self, position: int) -> int:
+        """Past the numbers and punctuation of a printed value, which have no origin."""
+        return _UNKNOWN_RUN.match(self._codes, position).end()  # type: ignore[union-attr]
+
+    def find_whole(self, origin: int, length: int, start: int) -> int:
+        """Where an untrusted origin first shows from `start` on, if `length` of it stand together there, or -1."""
+        code = chr(2 * origin + 1)
+        at = self._codes.find(code, start)
+        return at if at >= 0 and self._codes.count(code, at, at + length) == length else -1
+
+    @cached_property
+    def data_runs(self) -> list[tuple[int, int, int]]:
+        """Start, end and origin of each stretch that the template did not write."""
+        return [(start, end, number_of(code)) for start, end, code in runs(self._codes) if code != TEMPLATE_CODE]
+
+    @cached_property
+    def spans_by_origin(self) -> dict[int, list[Span]]:
+        spans: dict[int, list[Span]] = {}
+        for start, end, origin in self.data_runs:
+            spans.setdefault(origin, []).append((start, end))
+        return spans
+
+    def printed(self, origin: int) -> str:
+        """All that reached the text from one origin."""
+        return "".join(self.text[start:end] for start, end in self.spans_by_origin.get(origin, ()))
 
     def segments(self, marks: Sequence[Mark]) -> Iterator[Segment]:
         position = 0
         for start, end, token in marks:
             yield from self._literals(position, start)
-            yield Segment(token, "special", self.source_at(start)[0])
+            yield Segment(token, "special", self.origin_at(start).message)
             position = end
         yield from self._literals(position, len(self.text))
 
     def _literals(self, start: int, end: int) -> Iterator[Segment]:
         first, owner = start, None
-        for offset, _, origin in runs(self.origins[start:end]):
-            message = self.ledger.sources[ord(origin)][0]
+        for offset, _, _ in runs(self._codes[start:end]):
+            message = self.origin_at(start + offset).message
             if message != owner and offset:
                 yield Segment(self.text[first : start + offset], "literal", owner)
                 first = start + offset

@@ -17,7 +17,7 @@ from promptkit.errors import TemplateError
 from promptkit.template.budget import check_bits, keep, keep_text, metered, spend_on_items, weigh
 from promptkit.template.filters import FILTERS, TESTS, check_search
 from promptkit.template.printing import brace_format, percent_format, text_of
-from promptkit.template.traced import TEMPLATE, Traced, concat, lift, plain, uniform
+from promptkit.template.traced import TEMPLATE_CODE, Traced, concat, grant, lift, plain
 
 _DICT_ATTRIBUTES = frozenset(dir(dict))
 _LOOP_VALUES = frozenset(
@@ -77,7 +77,7 @@ def _strftime_now(pattern: str) -> Traced:
     if len(pattern) > 1000:
         raise TemplateError("The template passes strftime_now a format past its budget of 1,000 characters")
     text = datetime.now().strftime(pattern)
-    return lift(text) if lift(pattern).origins.strip(TEMPLATE) else uniform(text, TEMPLATE)
+    return grant(text) if set(lift(pattern).origins) <= {TEMPLATE_CODE} else lift(text)
 
 
 class Sandbox(ImmutableSandboxedEnvironment):

@@ -13,7 +13,7 @@ from promptkit.spelling import LONE_SURROGATE
 from promptkit.template import budget
 from promptkit.template.compiler import FILE_NAME, compile_template
 from promptkit.template.sandbox import Generated
-from promptkit.template.traced import TEMPLATE, OverBudget, Traced, concat, uniform
+from promptkit.template.traced import OverBudget, Traced, concat, grant
 
 _compile = lru_cache(maxsize=16)(compile_template)
 
@@ -32,7 +32,7 @@ class ChatTemplate:
         if any(map(LONE_SURROGATE.search, self.constants)):
             raise TemplateError("The template holds a lone surrogate, so it is not valid text. Save it as UTF-8.")
         tokens = {"bos_token": "", "eos_token": "", **token_variables}
-        self._globals = {**self._template.globals, **{name: uniform(text, TEMPLATE) for name, text in tokens.items()}}
+        self._globals = {**self._template.globals, **{name: grant(text) for name, text in tokens.items()}}
 
     def run(self, variables: dict[str, Any], allowance: budget.Budget) -> tuple[Traced, list[Span]]:
         """The rendered text, and the spans of its `{% generation %}` blocks."""

@@ -3,6 +3,9 @@
 `Traced.origins` is a string of the same length, with one code for each character, so slicing and
 joining stay at C speed. A plain `str` counts as untrusted. An operation that is not covered here gives
 a plain `str`, and so can turn a marker into text, but never data into a marker.
+
+A code is twice the number of its origin, plus one if it is untrusted. Only `grant` makes an even code: every
+other function here copies the codes that it is given.
 """
 
 import re
@@ -12,8 +15,9 @@ from typing import Any, SupportsIndex
 from promptkit.errors import TemplateError
 from promptkit.limits import MAX_CHARACTERS
 
-TEMPLATE = "\0"
-UNKNOWN = "\1"
+TEMPLATE, UNKNOWN = 0, 1
+"""The numbers of the two origins that are no part of the request."""
+TEMPLATE_CODE, UNKNOWN_CODE = "\0", "\3"
 
 _MAX_PIECES = 500_000
 _SAME_ORIGIN = re.compile(r"(.)\1*+", re.DOTALL)
@@ -29,18 +33,37 @@ def traced(text: str, origins: str) -> "Traced":
     return result
 
 
-def uniform(text: str, origin: str) -> "Traced":
+def uniform(text: str, code: str) -> "Traced":
     result = Traced(text)
-    result.origins = origin * len(text)
+    result.origins = code * len(text)
     return result
 
 
+def grant(text: str, origin: int = TEMPLATE) -> "Traced":
+    """The one function that grants trust: control tokens in `text` will be parsed."""
+    return uniform(text, chr(2 * origin))
+
+
+def distrust(text: str, origin: int = UNKNOWN) -> "Traced":
+    result = Traced(text)
+    result.origins = chr(2 * origin + 1) * len(text)
+    return result
+
+
+def number_of(code: str) -> int:
+    return ord(code) >> 1
+
+
+def is_trusted(code: str) -> bool:
+    return not ord(code) & 1
+
+
 def lift(text: str) -> "Traced":
-    return text if isinstance(text, Traced) else uniform(text, UNKNOWN)
+    return text if isinstance(text, Traced) else distrust(text)
 
 
 def origins_of(text: str) -> str:
-    return text.origins if isinstance(text, Traced) else UNKNOWN * len(text)
+    return text.origins if isinstance(text, Traced) else UNKNOWN_CODE * len(text)
 
 
 def plain(text: str) -> str:
@@ -84,7 +107,7 @@ def _case_mapping(method: Callable[[str], str]) -> Callable[["Traced"], "Traced"
 def _padding(method: Callable[..., str]) -> Callable[..., "Traced"]:
     def padded(self: "Traced", width: int, fill: str | None = None) -> "Traced":
         check_length(width)
-        fill = uniform(" ", TEMPLATE) if fill is None else fill
+        fill = grant(" ") if fill is None else fill
         return traced(method(self, width, fill), method(self.origins, width, origins_of(fill)))
 
     return padded
@@ -199,7 +222,7 @@ class Traced(str):
 
     def zfill(self, width: SupportsIndex, /) -> "Traced":
         sign = int(self.startswith(("+", "-")))
-        return concat((self[:sign], uniform("0", TEMPLATE) * (width.__index__() - len(self)), self[sign:]))
+        return concat((self[:sign], grant("0") * (width.__index__() - len(self)), self[sign:]))
 
     def expandtabs(self, tabsize: SupportsIndex = 8) -> "Traced":
         check_length(len(self) + self.count("\t") * tabsize.__index__())
@@ -207,7 +230,8 @@ class Traced(str):
         # Expanding a copy with x for every character but tabs and line breaks shows where the spaces go.
         shape = re.sub("[^\t\n\r]", "x", self).expandtabs(tabsize)
         kept = (origin for char, origin in zip(plain(self), self.origins, strict=True) if char != "\t")
-        return traced(text, "".join(TEMPLATE if char == " " else next(kept) for char in shape))
+        space = grant(" ").origins
+        return traced(text, "".join(space if char == " " else next(kept) for char in shape))
 
     lower = _case_mapping(str.lower)
     upper = _case_mapping(str.upper)

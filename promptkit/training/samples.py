@@ -15,7 +15,7 @@ from promptkit.request.options import BuildRequest
 from promptkit.request.shapes import ASSISTANT_ROLES
 from promptkit.segments import Span
 from promptkit.template.rendering import Rendering
-from promptkit.template.traced import TEMPLATE
+from promptkit.trusted import Trusted
 
 _ALWAYS_VERIFIED = 16
 _ADVICE = (
@@ -104,13 +104,9 @@ class _SampleMaker:
         context = pipeline.render(model, replace(request, generate=True), self._kept[: end - 1])
         start = self._body_start(finished, turn)
         ending = "" if self._is_end(turn.terminator) else self._end_token(index)
-        # Codes are given out in order, messages last, so the context's mean the same in the longer render.
-        rendering = replace(
-            finished,
-            text=context.text + finished.text[start : turn.end] + ending,
-            origins=context.origins + finished.origins[start : turn.end] + TEMPLATE * len(ending),
-            generated=(),
-        )
+        # Origins are numbered in order, messages last, so the context's mean the same in the longer render.
+        rendering = finished.splice(turn.end, None, Trusted(ending)).splice(0, start, context[:])
+        rendering.generated = ()
         return _Sample(rendering, [(len(context.text), len(rendering.text))])
 
     def _body_start(self, finished: Rendering, turn: Turn) -> int:
@@ -123,10 +119,9 @@ class _SampleMaker:
             return turn.start
         last = next(reversed(atoms.markers(extra)), "")
         at = text.find(last, turn.start, turn.end) if last else -1
-        if at < 0 or not finished.source_at(at)[2]:
+        if at < 0 or not finished.is_trusted_at(at):
             return turn.start
-        skipped = zip(text[turn.start : at], finished.origins[turn.start : at], strict=True)
-        if any(origin != TEMPLATE and not char.isspace() for char, origin in skipped):
+        if any(finished.has_data(each, each + 1) and not text[each].isspace() for each in range(turn.start, at)):
             raise TemplateError(
                 f"The generation prompt already holds {last!r}, so the model could not write the reasoning of "
                 f"messages[{turn.message}]. Turn thinking on, as with chat_template_kwargs={{'enable_thinking': True}}."
@@ -178,7 +173,7 @@ def _extends(longer: _Sample, sample: _Sample) -> bool:
 def _lossy_messages(rendering: Rendering, turn_syntax: TurnSyntax) -> set[int]:
     """The assistant messages whose reasoning, in a field of its own or within the content, is not all there."""
     has_reasoning, shows_reasoning, cut = set(), set(), set()
-    for number, (message, field, _, text) in enumerate(rendering.ledger.sources):
+    for number, (message, field, text) in enumerate(rendering.ledger.origins):
         if message is None or rendering.roles[message] not in ASSISTANT_ROLES or not (text and text.strip()):
             continue
         printed = rendering.printed(number)
