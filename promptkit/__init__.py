@@ -41,3 +41,7 @@ __all__ = [
     "load",
     "pad_batch",
 ]
+
+# Pickles name a class by its module, and must outlast any move within the package.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

@@ -9,8 +9,9 @@ from promptkit.errors import MessageError, PromptTooLongError, TemplateError
 from promptkit.model.ids import token_id
 from promptkit.prompt import pipeline
 from promptkit.prompt.chat_model import ChatModel
+from promptkit.prompt.data import PromptData
 from promptkit.prompt.fitting import build_within_budget
-from promptkit.prompt.prompt import Prompt, PromptData
+from promptkit.prompt.prompt import Prompt
 from promptkit.render.turns import Turn, find_blocks
 from promptkit.reply.results import Reply
 from promptkit.request import probes

@@ -3,14 +3,14 @@
 from collections.abc import Iterable
 from typing import Any
 
+from promptkit.errors import MessageError
 from promptkit.model.families import END_TOKENS
 from promptkit.prompt.chat_model import ChatModel
-from promptkit.prompt.prompt import PromptData
-from promptkit.render.turns import find_blocks
+from promptkit.prompt.chat_syntax import ChatSyntax
+from promptkit.prompt.data import Results, has_vocabulary_of
 from promptkit.reply.blocks import BlockReader
 from promptkit.reply.detokenizer import Detokenizer
 from promptkit.reply.parser import ReplyParser
-from promptkit.reply.patterns import ReplyPatterns
 from promptkit.reply.stops import read_stops
 from promptkit.request.options import read_flag
 from promptkit.request.shapes import function_of
@@ -18,12 +18,14 @@ from promptkit.request.shapes import function_of
 Stop = str | Iterable[str] | None
 
 
-def detokenizer(model: ChatModel, data: PromptData | None, stop: Stop, special: bool) -> Detokenizer:
+def detokenizer(model: ChatModel, data: Results | None, stop: Stop, special: bool) -> Detokenizer:
+    if data is not None:
+        _check_vocabulary(model, data)
     return Detokenizer(model.token_texts[read_flag("special", special)], read_stops(stop), _drops_space(model, data))
 
 
-def reply_parser(model: ChatModel, data: PromptData | None, stop: Stop) -> ReplyParser:
-    syntax = data.syntax if data else model.syntax(False, {})
+def reply_parser(model: ChatModel, data: Results | None, stop: Stop) -> ReplyParser:
+    syntax = syntax_for(model, data)
     patterns, turn_syntax, controls = syntax.patterns, syntax.turns, model.codec.controls
     stops = {form for text in read_stops(stop) for form in (text, patterns.mark(text))}
     # Where the vocabulary has no token for a terminator, the model can only spell it.
@@ -39,37 +41,37 @@ def reply_parser(model: ChatModel, data: PromptData | None, stop: Stop) -> Reply
         return ReplyParser(
             stream, BlockReader(patterns, None, patterns.mark(opening.prompt[len(opening.header) :] if opening else ""))
         )
-    text = data.rendering.text
-    seed = f"{len(text)} {text[-1000:]}"
-    return ReplyParser(stream, BlockReader(patterns, _schemas(data), _begun_turn(data, patterns), seed))
+    begun = "".join(text + patterns.stand_ins.get(token, "") for text, token in data.begun_turn)
+    seed = f"{len(data.text)} {data.text[-1000:]}"
+    return ReplyParser(stream, BlockReader(patterns, _schemas(data), begun, seed))
 
 
-def _drops_space(model: ChatModel, data: PromptData | None) -> bool:
-    ends_in_prefill = data is not None and data.rendering.prefill_start not in (None, len(data.rendering.text))
-    return model.codec.drops_leading_space and not ends_in_prefill
+def syntax_for(model: ChatModel, data: Results | None) -> ChatSyntax:
+    """How the reply to a prompt is written."""
+    if data is None:
+        return model.syntax(False, {})
+    _check_vocabulary(model, data)
+    if data.model is None and data.template_fingerprint != model.template_fingerprint:
+        raise MessageError.at(
+            "prompt", "was built with another template. Read its reply with the builder that made it."
+        )
+    return (data.model or model).syntax(bool(data.tools), data.variables)
 
 
-def _schemas(data: PromptData) -> dict[str, Any]:
+def _check_vocabulary(model: ChatModel, data: Results) -> None:
+    if not has_vocabulary_of(data, model):
+        raise MessageError.at("prompt", "was built for another model. Read its reply with the builder that made it.")
+
+
+def _drops_space(model: ChatModel, data: Results | None) -> bool:
+    return model.codec.drops_leading_space and not (data and data.ends_in_prefill)
+
+
+def _schemas(data: Results) -> dict[str, Any]:
     """For each tool, the schemas of its arguments."""
     schemas = {}
-    for function in map(function_of, data.request.tools or ()):
+    for function in map(function_of, data.tools or ()):
         parameters = function.get("parameters") or function.get("input_schema")
         properties = parameters.get("properties") if isinstance(parameters, dict) else None
         schemas[function.get("name") or function["type"]] = properties if isinstance(properties, dict) else {}
     return schemas
-
-
-def _begun_turn(data: PromptData, patterns: ReplyPatterns) -> str:
-    """What the prompt holds of the assistant's turn after its header, such as an open `<think>` or a prefill."""
-    rendering = data.rendering
-    text, roles = rendering.text, list(rendering.roles.items())
-    open_message = roles.pop()[0] if rendering.prefill_start is not None else -1
-    after_data = max((block.end for block in find_blocks(rendering) if block.message != open_message), default=0)
-    header = data.syntax.turns.find_header(text, after_data, len(text), roles[-1][1] if roles else None)
-    position = header.end if header else rendering.prefill_start or len(text)
-    pieces = []
-    for start, end, token in data.marks:
-        if start >= position:
-            pieces += [text[position:start], patterns.stand_ins.get(token, "")]
-            position = end
-    return "".join(pieces) + text[position:]

@@ -106,14 +106,14 @@ def show(page: str | None, color: bool | None, **arguments: Any) -> None:
         console.load_builder(None)
     if page and page.endswith((".json", ".jsonl")):
         raise MessageError(f"--html would overwrite {page}. Put FILE before --html.")
-    data = data_of(_build(**arguments))
+    view = data_of(_build(**arguments)).view
     if page == "-":
-        console.write(display.to_page(data), end="")
+        console.write(display.to_page(view), end="")
     elif page:
-        Path(page).write_text(display.to_page(data), encoding="utf-8")
+        Path(page).write_text(display.to_page(view), encoding="utf-8")
     else:
         color = sys.stdout.isatty() if color is None else color
-        click.echo(display.to_terminal(data, color), color=color)
+        click.echo(display.to_terminal(view, color), color=color)
 
 
 @main.command()

@@ -1,5 +1,6 @@
 """A model and a choice of template, with the control and end tokens that follow from the pair."""
 
+import hashlib
 import json
 import os
 from contextlib import suppress
@@ -70,6 +71,9 @@ class ChatModel:
 
     def __reduce__(self) -> tuple[type["ChatModel"], tuple[Model, bool, str | None]]:
         return ChatModel, (self.description, self.native, self.source)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "ChatModel":
+        return self  # nothing that a caller can see of it ever changes
 
     def choose(self, has_tools: bool) -> str:
         """The name of the template for a request."""
@@ -157,6 +161,21 @@ class ChatModel:
     def end_ids(self) -> frozenset[int]:
         tokens = self.codec.controls
         return self._known_end_ids | {tokens[text].id for text in self.terminators if text in tokens}
+
+    @property
+    def pad_id(self) -> int:
+        pad_token = self.codec.lexicon.id_of(self.description.token_variables.get("pad_token", ""))
+        return next(token for token in (pad_token, self.codec.vocabulary.eos_id, 0) if token is not None)
+
+    @property
+    def fingerprint(self) -> str:
+        return self.codec.lexicon.fingerprint
+
+    @cached_property
+    def template_fingerprint(self) -> str:
+        """The same for two models if their templates are, line ends aside."""
+        sources = {name: source.removeprefix("\ufeff").splitlines() for name, source in self.sources.items()}
+        return hashlib.sha256(json.dumps(sources, sort_keys=True).encode()).hexdigest()
 
     @cached_property
     def token_texts(self) -> dict[bool, TokenTexts]:

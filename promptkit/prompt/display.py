@@ -5,10 +5,11 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
+from typing import Literal
 
-from promptkit.errors import TemplateError
-from promptkit.prompt.prompt import PromptData
 from promptkit.spelling import printable
+
+Kind = Literal["control", "template", "data", "injection"]
 
 _VISIBLE = str.maketrans({" ": "·", "\n": "↵", "\t": "→"})
 _LEGEND = {
@@ -35,103 +36,95 @@ _STYLE = """
 """
 
 
+@dataclass(frozen=True)
+class View:
+    """All that is drawn. Each list but `notes` has an item for each token."""
+
+    ids: list[int]
+    spellings: list[bytes]
+    kinds: list[Kind]
+    mask: list[int]
+    owners: list[int]
+    roles: dict[int, str]
+    notes: list[str]
+
+
 @dataclass(frozen=True, slots=True)
 class _Token:
     id: int
     text: str
-    kind: str
+    kind: Kind
     is_trained: bool
     message: int
 
 
-def to_terminal(data: PromptData, colour: bool) -> str:
+def to_terminal(view: View, colour: bool) -> str:
     """In colour, each turn flows as text. Without, each token has a line that says what it is."""
-    tokens, notes = _tokens(data)
-    lines = [
-        " ".join([*(_paint(label, kind, False, 0) for kind, label in _LEGEND.items()), "\x1b[4mtrained\x1b[0m"])
-    ] * colour
-    for title, count, turn in _turns(data, tokens):
+    lines = []
+    if colour:
+        labels = [_paint(label, kind, False, 0) for kind, label in _LEGEND.items()]
+        lines.append(" ".join([*labels, "\x1b[4mtrained\x1b[0m"]))
+    for title, count, turn in _turns(view):
         lines.append(f"── {title}: {count}")
         if colour:
-            painted = (
-                _paint(t.text, t.kind, t.is_trained, at) + "\n" * t.text.endswith("↵") for at, t in enumerate(turn)
-            )
+            painted = (_paint(t.text, t.kind, t.is_trained, at) + _line_end(t, "\n") for at, t in enumerate(turn))
             lines.append("".join(painted).rstrip("\n"))
         else:
-            lines += [f"{t.id:>7}  {t.kind:<9}  {'trained' * t.is_trained:<7}  {t.text}" for t in turn]
-    return "\n".join([*lines, _summary(tokens), *notes])
+            lines += [f"{t.id:>7}  {t.kind:<9}  {'trained' if t.is_trained else '':<7}  {t.text}" for t in turn]
+    return "\n".join([*lines, *_footer(view)])
 
 
-def to_html(data: PromptData) -> str:
-    if data.encoded is None:
-        return f"<pre>{html.escape(printable(data.rendering.text))}</pre>"
-    tokens, notes = _tokens(data)
+def to_html(view: View) -> str:
     legend = " ".join(
         f'<span class="{kind}">{label}</span>' for kind, label in {**_LEGEND, "trained": "trained"}.items()
     )
     rows = "".join(
         f"<tr><th>{html.escape(title)}<small>{count}</small></th><td>{''.join(map(_span, turn))}</td></tr>"
-        for title, count, turn in _turns(data, tokens)
+        for title, count, turn in _turns(view)
     )
-    footer = "".join(f"<div>{html.escape(line)}</div>" for line in (_summary(tokens), *notes))
+    footer = "".join(f"<div>{html.escape(line)}</div>" for line in _footer(view))
     return f'<style>{_STYLE}</style><div class="promptkit"><div>{legend}</div><table>{rows}</table>{footer}</div>'
 
 
-def to_page(data: PromptData) -> str:
-    return f'<!doctype html>\n<html lang="en"><meta charset="utf-8"><title>Prompt</title>{to_html(data)}</html>\n'
+def text_to_html(text: str) -> str:
+    return f"<pre>{html.escape(printable(text))}</pre>"
+
+
+def to_page(view: View) -> str:
+    return f'<!doctype html>\n<html lang="en"><meta charset="utf-8"><title>Prompt</title>{to_html(view)}</html>\n'
 
 
 def _span(token: _Token) -> str:
-    classes = token.kind + " trained" * token.is_trained
-    return (
-        f'<span class="{classes}" title="{token.id}">{html.escape(token.text)}</span>'
-        + "<br>" * token.text.endswith("↵")
-    )
+    classes = f"{token.kind} trained" if token.is_trained else token.kind
+    return f'<span class="{classes}" title="{token.id}">{html.escape(token.text)}</span>{_line_end(token, "<br>")}'
+
+
+def _line_end(token: _Token, line_break: str) -> str:
+    return line_break if token.text.endswith("↵") else ""
 
 
 def _paint(text: str, kind: str, is_trained: bool, at: int) -> str:
-    return f"\x1b[30;48;5;{_TERMINAL_COLOURS[kind][at % 2]}{';1;4' * is_trained}m{text}\x1b[0m"
+    emphasis = ";1;4" if is_trained else ""
+    return f"\x1b[30;48;5;{_TERMINAL_COLOURS[kind][at % 2]}{emphasis}m{text}\x1b[0m"
 
 
-def _summary(tokens: list[_Token]) -> str:
-    return f"{_count(len(tokens))}, {sum(token.is_trained for token in tokens):,} trained"
+def _footer(view: View) -> list[str]:
+    return [f"{_count(len(view.ids))}, {sum(view.mask):,} trained", *map(printable, view.notes)]
 
 
 def _count(tokens: int) -> str:
-    return f"{tokens:,} token{'s' * (tokens != 1)}"
+    return "1 token" if tokens == 1 else f"{tokens:,} tokens"
 
 
-def _turns(data: PromptData, tokens: list[_Token]) -> Iterator[tuple[str, str, list[_Token]]]:
-    totals = Counter(token.message for token in tokens)
+def _turns(view: View) -> Iterator[tuple[str, str, list[_Token]]]:
+    totals = Counter(view.owners)
+    tokens = map(_Token, view.ids, map(_visible, view.spellings), view.kinds, map(bool, view.mask), view.owners)
     for message, group in groupby(tokens, lambda token: token.message):
         turn = list(group)
-        title = "template" if message < 0 else f"[{message}] {data.rendering.roles[message]}"
+        title = "template" if message < 0 else f"[{message}] {view.roles[message]}"
         is_part = message >= 0 and len(turn) < totals[message]
         yield title, f"{len(turn):,} of {_count(totals[message])}" if is_part else _count(len(turn)), turn
 
 
-def _tokens(data: PromptData) -> tuple[list[_Token], list[str]]:
-    codec, notes = data.model.codec, list(data.notes)
-    try:
-        mask, owners = data.assistant_mask, data.message_indices
-    except TemplateError as error:
-        mask, owners = [0] * len(data.ids), [-1] * len(data.ids)
-        notes.append(f"Turns are not shown. {error}")
-    injected = bytearray(len(data.rendering.text))
-    for start, injection in data.kept_as_text:
-        injected[start : start + len(injection.token)] = b"\1" * len(injection.token)
-    tokens = []
-    for token, (start, end), trained, owner in zip(data.ids, data.offsets, mask, owners, strict=True):
-        if token in codec.control_ids:
-            kind = "control"
-        else:
-            kind = (
-                "injection"
-                if any(injected[start:end])
-                else "data"
-                if data.rendering.has_data(start, end)
-                else "template"
-            )
-        text = codec.bytes_of(token, special=True).decode(errors="backslashreplace").translate(_VISIBLE)
-        tokens.append(_Token(token, printable(text, strictly=True), kind, bool(trained), owner))
-    return tokens, [printable(note) for note in notes]
+def _visible(spelling: bytes) -> str:
+    return printable(spelling.decode(errors="backslashreplace").translate(_VISIBLE), strictly=True)

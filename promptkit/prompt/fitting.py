@@ -2,8 +2,8 @@
 
 from promptkit.errors import PromptTooLongError
 from promptkit.prompt.chat_model import ChatModel
+from promptkit.prompt.data import PromptData
 from promptkit.prompt.pipeline import build
-from promptkit.prompt.prompt import PromptData
 from promptkit.request.options import BuildRequest
 from promptkit.request.shapes import SYSTEM_ROLES, TOOL_ROLES, USER_ROLES, Message
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from promptkit.errors import InjectionError
 from promptkit.prompt.chat_model import ChatModel
-from promptkit.prompt.prompt import PromptData
+from promptkit.prompt.data import PromptData
 from promptkit.request.options import BuildRequest
 from promptkit.template.rendering import Rendering
 from promptkit.tokenizer.codec import Codec

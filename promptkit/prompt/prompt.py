@@ -1,85 +1,15 @@
 """A finished prompt."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
-from promptkit.errors import MessageError, ModelError
-from promptkit.prompt import masks
-from promptkit.prompt.chat_model import ChatModel
-from promptkit.prompt.chat_syntax import ChatSyntax
-from promptkit.render.turns import Turn, find_owners, find_turns
-from promptkit.request.messages import Request
-from promptkit.segments import Injection, Mark, Segment, Span
-from promptkit.template.rendering import Rendering
-from promptkit.tokenizer.offsets import offsets
+from promptkit.errors import MessageError
+from promptkit.prompt import display
+from promptkit.prompt.data import Results, StoredPrompt
+from promptkit.segments import Injection, Segment
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
-
-
-@dataclass(eq=False)
-class PromptData:
-    """All that is known of a prompt, for the package's own use. What nobody reads is never worked out."""
-
-    model: ChatModel
-    request: Request
-    rendering: Rendering
-    marks: list[Mark]
-    injections: tuple[Injection, ...]
-    kept_as_text: list[tuple[int, Injection]]
-    """The injections that reached the text, with their positions."""
-    notes: tuple[str, ...]
-    encoded: list[int] | None
-    """None without a model."""
-    dropped: tuple[int, ...] = ()
-    trained: Sequence[Span] | None = None
-    """Set for a training sample, in which not every assistant turn need be trained."""
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {each.name: getattr(self, each.name) for each in fields(self)}
-
-    @property
-    def ids(self) -> list[int]:
-        if self.encoded is None:
-            raise ModelError(
-                "This prompt was built without a model, so it has no ids. Pass model= with a GGUF file, "
-                "a folder or a Hub id, or set PROMPTKIT_MODEL."
-            )
-        return self.encoded
-
-    @cached_property
-    def syntax(self) -> ChatSyntax:
-        return self.model.syntax(bool(self.request.tools), self.request.variables)
-
-    @cached_property
-    def turns(self) -> list[Turn]:
-        return find_turns(self.rendering, self.syntax.turns)
-
-    @cached_property
-    def segments(self) -> tuple[Segment, ...]:
-        return tuple(self.rendering.segments(self.marks))
-
-    @cached_property
-    def offsets(self) -> list[Span]:
-        return offsets(self.model.codec, self.rendering.text, self.marks) if self.ids else []
-
-    @cached_property
-    def assistant_mask(self) -> list[int]:
-        spans = self.trained or self.rendering.generated or [(turn.start, turn.end) for turn in self.turns]
-        return masks.mask_of(self.rendering, self.offsets, spans)
-
-    @cached_property
-    def message_indices(self) -> list[int]:
-        opening = self.syntax.turns.after_user
-        starts_with_bos = bool(self.marks) and self.ids[0] == self.model.codec.vocabulary.bos_id
-        # In some models, the marker that opens every turn doubles as BOS.
-        is_bare = starts_with_bos and not (opening and self.marks[0][2] in opening.header)
-        after_bos = self.marks[0][1] if is_bare else 0
-        changes = find_owners(self.rendering, self.syntax.turns, self.turns, after_bos)
-        return masks.owners_of(self.offsets, changes)
 
 
 class Prompt:
@@ -87,7 +17,7 @@ class Prompt:
 
     __slots__ = ("_data",)
 
-    def __init__(self, data: PromptData) -> None:
+    def __init__(self, data: Results) -> None:
         self._data = data
 
     @property
@@ -98,7 +28,7 @@ class Prompt:
     @property
     def text(self) -> str:
         """What the template rendered. It is for reading: tokenizing it again undoes the protection."""
-        return self._data.rendering.text
+        return self._data.text
 
     @property
     def segments(self) -> tuple[Segment, ...]:
@@ -160,12 +90,22 @@ class Prompt:
         return f"<Prompt, {size}: {self.text[:60]!r}{'...' if len(self.text) > 60 else ''}>"
 
     def _repr_html_(self) -> str:
-        from promptkit.prompt.display import to_html
+        return display.text_to_html(self.text) if self._data.encoded is None else display.to_html(self._data.view)
 
-        return to_html(self._data)
+    def __getstate__(self) -> dict[str, Any]:
+        return self._data.to_state()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._data = StoredPrompt(state)
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
 
 
-def data_of(prompt: Prompt) -> PromptData:
+def data_of(prompt: Prompt) -> Results:
     if not isinstance(prompt, Prompt):
         raise MessageError(f"prompt must be the Prompt that build_prompt gave, not {type(prompt).__name__}.")
     return prompt._data

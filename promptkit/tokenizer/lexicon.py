@@ -1,5 +1,6 @@
 """What each id stands for, and the tables that all tokenizers of one vocabulary share."""
 
+import hashlib
 import re
 from functools import cached_property
 from weakref import WeakValueDictionary
@@ -33,6 +34,12 @@ class Lexicon:
             return b""
         missing = {byte for byte in range(256) if ALPHABET[byte] not in self.vocabulary.pieces}
         return bytes(sorted(missing - _NEVER_IN_UTF8))
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """The same for two vocabularies if each id stands for the same bytes in both."""
+        tokens = sorted({*self.vocabulary.pieces.values(), *self.added})
+        return hashlib.sha256(b"".join(b"%d %b\0" % (token, self.bytes_of(token)) for token in tokens)).hexdigest()
 
     def pieces_among(self, tokens: frozenset[int]) -> frozenset[str]:
         return frozenset(piece for piece, token in self.vocabulary.pieces.items() if token in tokens)

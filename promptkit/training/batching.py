@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal
 
 from promptkit.errors import MessageError
+from promptkit.prompt.data import has_vocabulary_of
 from promptkit.prompt.prompt import Prompt, data_of
 from promptkit.request.options import read_flag
 
@@ -35,14 +36,10 @@ def pad_batch(
         raise MessageError("There are no prompts to pad.")
     if side not in (None, "left", "right"):
         raise MessageError(f"side must be 'left' or 'right', not {side!r:.40}.")
-    if pad_id is None:
-        model = rows[0].model
-        candidates = (
-            model.codec.lexicon.id_of(model.description.token_variables.get("pad_token", "")),
-            model.codec.vocabulary.eos_id,
-            0,
-        )
-        pad_id = next(token for token in candidates if token is not None)
+    for at, data in enumerate(rows):
+        if not has_vocabulary_of(data, rows[0]):
+            raise MessageError.at(f"prompts[{at}]", "is for another model than prompts[0]. Pad each model's apart.")
+    pad_id = rows[0].pad_id if pad_id is None else pad_id
     shape = (len(rows), max(len(data.ids) for data in rows))
     fills = {"input_ids": pad_id, "attention_mask": 0} | ({"labels": _IGNORED_LABEL} if labels else {})
     batch = {name: np.full(shape, fill, dtype=np.int64) for name, fill in fills.items()}

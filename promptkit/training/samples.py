@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from promptkit.errors import MessageError, PromptTooLongError, TemplateError
 from promptkit.prompt import pipeline
 from promptkit.prompt.chat_model import ChatModel
+from promptkit.prompt.data import PromptData
 from promptkit.prompt.fitting import build_within_budget
-from promptkit.prompt.prompt import PromptData
 from promptkit.render.losses import visible_length
 from promptkit.render.turn_syntax import TurnSyntax
 from promptkit.render.turns import Turn, find_turns

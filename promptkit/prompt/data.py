@@ -1,0 +1,204 @@
+"""What is known of a prompt: worked out on demand while its model is at hand, or restored from a pickle."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from promptkit.errors import MessageError, ModelError, TemplateError
+from promptkit.prompt import masks
+from promptkit.prompt.chat_model import ChatModel
+from promptkit.prompt.chat_syntax import ChatSyntax
+from promptkit.prompt.display import Kind, View
+from promptkit.render.turns import Turn, find_blocks, find_owners, find_turns
+from promptkit.request.messages import Request
+from promptkit.segments import Injection, Mark, Segment, Span
+from promptkit.template.rendering import Rendering
+from promptkit.tokenizer.offsets import offsets
+
+_STATE_VERSION = 1
+_STORED = (
+    "text encoded segments injections notes dropped offsets assistant_mask message_indices view "
+    "tools variables begun_turn ends_in_prefill pad_id fingerprint template_fingerprint"
+).split()
+
+
+@dataclass(eq=False)
+class PromptData:
+    """For the package's own use. What nobody reads is never worked out."""
+
+    model: ChatModel
+    request: Request
+    rendering: Rendering
+    marks: list[Mark]
+    injections: tuple[Injection, ...]
+    kept_as_text: list[tuple[int, Injection]]
+    """The injections that reached the text, with their positions."""
+    notes: tuple[str, ...]
+    encoded: list[int] | None
+    """None without a model."""
+    dropped: tuple[int, ...] = ()
+    trained: Sequence[Span] | None = None
+    """Set for a training sample, in which not every assistant turn need be trained."""
+
+    @property
+    def text(self) -> str:
+        return self.rendering.text
+
+    @property
+    def ids(self) -> list[int]:
+        return _required(self.encoded)
+
+    @property
+    def tools(self) -> list[Any] | None:
+        return self.request.tools
+
+    @property
+    def variables(self) -> dict[str, Any]:
+        return self.request.variables
+
+    @property
+    def pad_id(self) -> int:
+        return self.model.pad_id
+
+    @property
+    def fingerprint(self) -> str:
+        return self.model.fingerprint
+
+    @property
+    def template_fingerprint(self) -> str:
+        return self.model.template_fingerprint
+
+    @property
+    def ends_in_prefill(self) -> bool:
+        return self.rendering.prefill_start not in (None, len(self.text))
+
+    @cached_property
+    def syntax(self) -> ChatSyntax:
+        return self.model.syntax(bool(self.tools), self.variables)
+
+    @cached_property
+    def turns(self) -> list[Turn]:
+        return find_turns(self.rendering, self.syntax.turns)
+
+    @cached_property
+    def segments(self) -> tuple[Segment, ...]:
+        return tuple(self.rendering.segments(self.marks))
+
+    @cached_property
+    def offsets(self) -> list[Span]:
+        return offsets(self.model.codec, self.rendering.text, self.marks) if self.ids else []
+
+    @cached_property
+    def assistant_mask(self) -> list[int]:
+        spans = self.trained or self.rendering.generated or [(turn.start, turn.end) for turn in self.turns]
+        return masks.mask_of(self.rendering, self.offsets, spans)
+
+    @cached_property
+    def message_indices(self) -> list[int]:
+        opening = self.syntax.turns.after_user
+        starts_with_bos = bool(self.marks) and self.ids[0] == self.model.codec.vocabulary.bos_id
+        # In some models, the marker that opens every turn doubles as BOS.
+        is_bare = starts_with_bos and not (opening and self.marks[0][2] in opening.header)
+        after_bos = self.marks[0][1] if is_bare else 0
+        changes = find_owners(self.rendering, self.syntax.turns, self.turns, after_bos)
+        return masks.owners_of(self.offsets, changes)
+
+    @cached_property
+    def begun_turn(self) -> list[tuple[str, str]]:
+        """What the prompt holds of the assistant's turn after its header, such as an open `<think>` or a prefill.
+
+        It comes as stretches of text, each with the control token, if any, that follows it.
+        """
+        rendering, text = self.rendering, self.text
+        roles = list(rendering.roles.items())
+        open_message = roles.pop()[0] if rendering.prefill_start is not None else -1
+        after_data = max((block.end for block in find_blocks(rendering) if block.message != open_message), default=0)
+        header = self.syntax.turns.find_header(text, after_data, len(text), roles[-1][1] if roles else None)
+        position = header.end if header else rendering.prefill_start or len(text)
+        pieces = []
+        for start, end, token in self.marks:
+            if start >= position:
+                pieces.append((text[position:start], token))
+                position = end
+        return [*pieces, (text[position:], "")]
+
+    @property
+    def view(self) -> View:
+        notes = list(self.notes)
+        try:
+            mask, owners = self.assistant_mask, self.message_indices
+        except TemplateError as error:
+            mask, owners = [0] * len(self.ids), [-1] * len(self.ids)
+            notes.append(f"Turns are not shown. {error}")
+        spellings = [self.model.codec.bytes_of(token, special=True) for token in self.ids]
+        return View(self.ids, spellings, self._kinds(), mask, owners, self.rendering.roles, notes)
+
+    def _kinds(self) -> list[Kind]:
+        injected = bytearray(len(self.text))
+        for start, injection in self.kept_as_text:
+            injected[start : start + len(injection.token)] = b"\1" * len(injection.token)
+
+        def kind_of(token: int, span: Span) -> Kind:
+            if token in self.model.codec.control_ids:
+                return "control"
+            if any(injected[span[0] : span[1]]):
+                return "injection"
+            return "data" if self.rendering.has_data(*span) else "template"
+
+        return list(map(kind_of, self.ids, self.offsets))
+
+    def to_state(self) -> dict[str, Any]:
+        """Plain values. Where a result cannot be had, its error stands in its place."""
+        state: dict[str, Any] = {"version": _STATE_VERSION}
+        for name in _STORED:
+            try:
+                state[name] = vars(self.view) if name == "view" else getattr(self, name)
+            except (TemplateError, ModelError) as error:
+                state[name] = error
+        return state
+
+
+class StoredPrompt:
+    """An unpickled prompt. It has the results of `PromptData`, and neither a model nor a rendering."""
+
+    model = None
+
+    def __init__(self, state: dict[str, Any]) -> None:
+        if state.get("version") != _STATE_VERSION:
+            raise MessageError("This Prompt was pickled by a later release of promptkit. Upgrade, or build it again.")
+        self._state = state
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self._state:
+            raise AttributeError(name)
+        if isinstance(value := self._state[name], Exception):
+            raise value
+        return View(**value) if name == "view" else value
+
+    @property
+    def ids(self) -> list[int]:
+        return _required(self.encoded)
+
+    def to_state(self) -> dict[str, Any]:
+        return self._state
+
+
+Results = PromptData | StoredPrompt
+
+
+def has_vocabulary_of(prompt: Results, other: ChatModel | Results) -> bool:
+    """The fingerprints are worked out only for vocabularies that were loaded apart."""
+    model = other if isinstance(other, ChatModel) else other.model
+    if prompt.model and model and prompt.model.codec.vocabulary is model.codec.vocabulary:
+        return True
+    return prompt.fingerprint == other.fingerprint
+
+
+def _required(ids: list[int] | None) -> list[int]:
+    if ids is None:
+        raise ModelError(
+            "This prompt was built without a model, so it has no ids. Pass model= with a GGUF file, "
+            "a folder or a Hub id, or set PROMPTKIT_MODEL."
+        )
+    return ids
