@@ -40,7 +40,7 @@ class Codec:
         self._runs = RunEncoder(self.vocabulary, ordinary, self._engine())
         # A chat repeats its history, so remembering whole runs makes a new turn cost only its new text.
         self._run_cache = IdCache(partial(self._runs.encode, place=AFTER_TOKEN), _RUN_CACHE_BYTES)
-        self._simple_ids = {token.text: token.id for token in tokens if not self._has_flags(token)}
+        self._any_has_flags = any(map(self._has_flags, tokens))
 
     @classmethod
     def of(cls, vocabulary: Vocabulary, end_ids: frozenset[int], native: bool) -> Self:
@@ -81,7 +81,7 @@ class Codec:
 
     def applicable(self, text: str, marks: list[Mark]) -> list[Mark]:
         """The marks whose tokens' flags let them match where they stand."""
-        if len(self._simple_ids) == len(self.controls):
+        if not self._any_has_flags:
             return marks
         kept: list[Mark] = []
         run_start = 0
@@ -99,19 +99,10 @@ class Codec:
     def encode(self, text: str, marks: Sequence[Mark] = (), place: int = AT_START) -> list[int]:
         """The ids of `text`, with a control id at each mark and nowhere else."""
         ids: list[int] = []
-        if len(self._simple_ids) != len(self.controls):
-            for run_ids, token in self.encode_runs(text, marks, place):
-                ids += run_ids
-                ids += [token.id] if token else []
-            return ids
-        cached, id_of = self._run_cache, self._simple_ids
-        position = 0
-        for start, end, spelling in marks:
-            if start > position:
-                ids += cached[text[position:start]] if position else self._encode_run(text[:start], place)
-            ids.append(id_of[spelling])
-            position = end
-        ids += cached[text[position:]] if position else self._encode_run(text, place)
+        for run_ids, token in self.encode_runs(text, marks, place):
+            ids += run_ids
+            if token:
+                ids.append(token.id)
         return ids
 
     def encode_runs(
