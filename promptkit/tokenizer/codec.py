@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from typing import Self
 
+from promptkit.errors import ModelError
 from promptkit.model.description import SPACE_SYMBOL, AddedToken, Vocabulary
 from promptkit.segments import Mark
 from promptkit.spelling import any_of
@@ -39,7 +40,7 @@ class Codec:
         ordinary = [token for token in self.vocabulary.added if token.id not in control_ids]
         self._runs = RunEncoder(self.vocabulary, ordinary, self._engine())
         # A chat repeats its history, so remembering whole runs makes a new turn cost only its new text.
-        self._run_cache = IdCache(partial(self._runs.encode, place=AFTER_TOKEN), _RUN_CACHE_BYTES)
+        self._run_cache = IdCache(partial(self._encode_as_text, place=AFTER_TOKEN), _RUN_CACHE_BYTES)
         self._any_has_flags = any(map(self._has_flags, tokens))
 
     @classmethod
@@ -122,8 +123,22 @@ class Codec:
 
     def _encode_run(self, run: str, place: int, strip_start: bool = False, strip_end: bool = False) -> tuple[int, ...]:
         if strip_start or strip_end or (place != AFTER_TOKEN and self._has_space_prefix):
-            return self._runs.encode(run, place, strip_start, strip_end)
+            return self._encode_as_text(run, place, strip_start, strip_end)
         return self._run_cache[run]
+
+    def _encode_as_text(
+        self, run: str, place: int, strip_start: bool = False, strip_end: bool = False
+    ) -> tuple[int, ...]:
+        """The gate that every run passes before it is used or remembered, so that safety rests on no engine."""
+        ids = self._runs.encode(run, place, strip_start, strip_end)
+        if not self.control_ids.isdisjoint(ids):
+            token = self.lexicon.spelling(min(self.control_ids.intersection(ids)))
+            raise ModelError(
+                f"Plain text was encoded as the control token {token!r}, so no ids are given. "
+                "The model's files may be damaged: fetch them again.",
+                token=token,
+            )
+        return ids
 
     @cached_property
     def _has_space_prefix(self) -> bool:
