@@ -138,7 +138,8 @@ class ChatModel:
     def codec(self) -> Codec:
         """It protects what the model's own templates write, too."""
         written = "\0".join(renderer.own_text for renderer in self.working_renderers)
-        return (self._own.codec if self._own else self.base).for_template(written)
+        is_whole = all(renderer.answers_probes for renderer in self.working_renderers)
+        return (self._own.codec if self._own else self.base).for_template(written, is_whole)
 
     @cached_property
     def terminators(self) -> list[str]:

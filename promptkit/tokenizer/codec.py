@@ -50,9 +50,9 @@ class Codec:
         control_ids = controls.evident_control_ids(lexicon) | controls.known_end_ids(lexicon) | end_ids | bos
         return cls(lexicon, control_ids, native)
 
-    def for_template(self, template_text: str) -> "Codec":
+    def for_template(self, template_text: str, is_whole: bool = True) -> "Codec":
         """A codec that also protects the tokens which this template treats as markers."""
-        added = controls.written_added_ids(self.lexicon, template_text, self.control_ids)
+        added = controls.written_added_ids(self.lexicon, template_text, self.control_ids, is_whole)
         normal = controls.written_normal_markers(self.lexicon, template_text)
         mistyped = {token for text, token in normal if token not in self._runs.encode(text, AT_START)}
         control_ids = self.control_ids | added | mistyped

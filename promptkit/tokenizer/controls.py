@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from promptkit.model.description import SPACE_SYMBOL, AddedToken
 from promptkit.model.families import BLOCK_ENDS, END_TOKENS
+from promptkit.request.shapes import SPEAKERS
 from promptkit.spelling import MARKER, WHITE_SPACE, any_of
 from promptkit.tokenizer.lexicon import Lexicon
 
@@ -15,6 +16,8 @@ _HTML_ELEMENTS = (
     "textarea tfoot th thead title tr u ul"
 )
 _HTML_TAG = re.compile(f"</?(?:{_HTML_ELEMENTS.replace(' ', '|')})/?>")
+_MARKER_SHAPE = re.compile(r"<.+>|\[\|.+\|\]|\[/?(?:[A-Z]|[^\W\d_][\w./:-]+)\]", re.DOTALL)
+_PIECE = re.compile(r"[^\W\d_]+|[^\w\s]")
 _BRACKETED = re.compile(r"<\|.*\|>|<｜.*｜>", re.DOTALL)
 
 
@@ -33,8 +36,11 @@ def evident_control_ids(lexicon: Lexicon) -> frozenset[int]:
     return frozenset(token.id for token in lexicon.added.values() if token.special or _is_marker(token.text))
 
 
-def written_added_ids(lexicon: Lexicon, template_text: str, known: frozenset[int]) -> frozenset[int]:
-    """Other added tokens that a template writes or tests for, such as `[TOOL_CALLS]`."""
+def written_added_ids(lexicon: Lexicon, template_text: str, known: frozenset[int], is_whole: bool) -> frozenset[int]:
+    """Other added tokens that a template writes or tests for, or that it may build from pieces.
+
+    `is_whole` is false where the template refused the probes, so that nothing shows what it builds.
+    """
     candidates = {
         token.text: token.id
         for token in lexicon.added.values()
@@ -42,11 +48,28 @@ def written_added_ids(lexicon: Lexicon, template_text: str, known: frozenset[int
         and token.text.strip(WHITE_SPACE + SPACE_SYMBOL)
         and not _HTML_TAG.fullmatch(token.text)
     }
+    if not candidates:
+        return frozenset()
+    matches = any_of(candidates).finditer(template_text)
+    written = {match[0] for match in matches if not _splits_a_word(template_text, *match.span())}
+    pieces = _pieces_of(" ".join([template_text, *SPEAKERS]))
     return frozenset(
-        candidates[match[0]]
-        for match in any_of(candidates).finditer(template_text)
-        if not _splits_a_word(template_text, *match.span())
+        token for text, token in candidates.items() if text in written or _may_be_built(text, pieces, is_whole)
     )
+
+
+def _may_be_built(text: str, pieces: set[str], is_whole: bool) -> bool:
+    """As `### User:` is by `'### ' ~ role | title ~ ':'`, perhaps only for a role that no probe has."""
+    is_made_of_pieces = _pieces_of(text) <= pieces
+    is_word = text.strip(WHITE_SPACE + SPACE_SYMBOL).isalnum()
+    if not is_whole:
+        return is_made_of_pieces or not is_word
+    return is_made_of_pieces and not is_word and any(map(str.isalpha, text))
+
+
+def _pieces_of(text: str) -> set[str]:
+    """Its words and signs. Numbers are left out, since a template can count."""
+    return set(_PIECE.findall(text.casefold()))
 
 
 def written_normal_markers(lexicon: Lexicon, template_text: str) -> Iterable[tuple[str, int]]:
@@ -63,7 +86,7 @@ def is_hidden(token: AddedToken) -> bool:
 
 
 def _is_marker(text: str) -> bool:
-    return len(text) > 2 and text[0] == "<" and text[-1] == ">" and not _HTML_TAG.fullmatch(text)
+    return _MARKER_SHAPE.fullmatch(text) is not None and not _HTML_TAG.fullmatch(text)
 
 
 def _splits_a_word(text: str, start: int, end: int) -> bool:

@@ -153,11 +153,11 @@ def test_html_tags_match_as_in_training():
 
 
 def test_an_added_token_is_control_once_a_template_writes_it(tmp_path):
-    entry = {"id": 49152, "content": "[TOOL_CALLS]", "special": False, "normalized": False}
+    entry = {"id": 49152, "content": "%TOOL_CALLS%", "special": False, "normalized": False}
     model = promptkit.load(edited_folder(tmp_path, "smol", lambda content: content["added_tokens"].append(entry)))
-    assert 49152 in model.tokenizer.encode("[TOOL_CALLS]")
-    writing = model.with_template("{{ messages[0].content }}{{ '[TOOL_' ~ 'CALLS]' }}")
-    assert writing.build_prompt([user("[TOOL_CALLS]")]).ids.count(49152) == 1
+    assert 49152 in model.tokenizer.encode("%TOOL_CALLS%")
+    writing = model.with_template("{{ messages[0].content }}{{ '%TOOL_' ~ 'CALLS%' }}")
+    assert writing.build_prompt([user("%TOOL_CALLS%")]).ids.count(49152) == 1
 
 
 @pytest.mark.parametrize("engine", ENGINES)
