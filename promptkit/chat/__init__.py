@@ -1,1 +1,1 @@
-"""Wires the stages together."""
+"""What users call."""

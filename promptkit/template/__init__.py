@@ -1,1 +1,1 @@
-"""Messages to text whose every character has a known origin. Knows nothing of ids."""
+"""Runs Jinja, and keeps the origin of every character. Knows nothing of ids."""
