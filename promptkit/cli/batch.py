@@ -15,6 +15,7 @@ import click
 from promptkit.chat.builder import PromptBuilder
 from promptkit.cli import console
 from promptkit.errors import MessageError, ModelError, PromptkitError
+from promptkit.request.openai import request_of
 from promptkit.spelling import LONE_SURROGATE
 from promptkit.training.tables import Row, open_table
 
@@ -46,7 +47,7 @@ class _Converter:
         try:
             if LONE_SURROGATE.search(line):
                 raise MessageError("It is not UTF-8 text. Save the file as UTF-8.")
-            request = {"add_generation_prompt": False, **console.request_of(console.parse_json(line)), **self.options}
+            request = {"add_generation_prompt": False, **request_of(console.parse_json(line)), **self.options}
             prompts = (
                 self.builder.training_samples(**request) if self.per_turn else [self.builder.build_prompt(**request)]
             )

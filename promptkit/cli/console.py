@@ -13,19 +13,12 @@ from promptkit.chat.loading import MODEL_VARIABLE, load
 from promptkit.errors import MessageError
 from promptkit.limits import MAX_CHARACTERS
 from promptkit.prompt.chat_model import TemplateChoice
+from promptkit.request.openai import request_of
 from promptkit.spelling import printable
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 MAX_INPUT_BYTES = 8 * MAX_CHARACTERS
-_REQUEST_KEYS = (
-    "messages",
-    "tools",
-    "documents",
-    "chat_template_kwargs",
-    "add_generation_prompt",
-    "continue_final_message",
-)
 
 
 def options(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
@@ -103,21 +96,6 @@ def parse_json(text: str) -> Any:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
         raise MessageError(f"The input is {f'not valid JSON: {error}' if text.strip() else 'empty'}.") from None
-
-
-def request_of(content: Any) -> dict[str, Any]:
-    """The arguments of `build_prompt` in a list of messages, or in an OpenAI request body."""
-    if isinstance(content, list):
-        return {"messages": content}
-    if not isinstance(content, dict) or "messages" not in content:
-        raise MessageError("The input must be a JSON list of messages, or an object with 'messages'.")
-    if content.get("functions"):
-        raise MessageError("The request has the old 'functions' key. Give them as 'tools'.")
-    request = {key: content[key] for key in _REQUEST_KEYS if content.get(key) is not None}
-    for flag in ("add_generation_prompt", "continue_final_message"):
-        if not isinstance(request.get(flag, False), bool):
-            raise MessageError(f"{flag} must be true or false.")
-    return {"messages": None, **request}
 
 
 def read_request(file: IO[bytes] | None, user: str | None, system: str | None) -> dict[str, Any]:
