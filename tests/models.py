@@ -58,6 +58,7 @@ def auto_tokenizer(name):
 
 def llama_ids(path, texts, add_bos=False, special=False):
     """What llama.cpp makes of each text. Only the vocabulary is loaded."""
+    material.beyond_pip("a compiler")
     import llama_cpp
     from llama_cpp._internals import LlamaModel
 
