@@ -58,17 +58,40 @@ PreTokenizer = Split | Replace | Prefix | ToBytes
 
 
 @dataclass(frozen=True, eq=False)
-class Vocabulary:
-    """A BPE tokenizer, as data."""
+class ListedMerges:
+    """BPE in which a list says which pairs merge, as in `tokenizer.json`."""
 
-    pieces: dict[str, int]
-    """The tokens that merging can produce."""
-    merges: tuple[str, ...] | None = None
-    """Pairs as `"left right"`, best first. Without them, pairs merge by the score of the result.
+    merges: tuple[str, ...] = ()
+    """Pairs as `"left right"`, best first.
 
     A tuple, since the garbage collector would walk a list this long at every full collection.
     """
-    scores: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class ScoredMerges:
+    """SentencePiece's BPE: the pair that makes the token with the highest score merges first."""
+
+    scores: tuple[float, ...]
+    """By id."""
+
+
+@dataclass(frozen=True, eq=False)
+class RankedMerges:
+    """tiktoken's BPE: the pair that makes the token with the lowest id merges first."""
+
+
+Kind = ListedMerges | ScoredMerges | RankedMerges
+
+
+@dataclass(frozen=True, eq=False)
+class Vocabulary:
+    """A tokenizer, as data."""
+
+    pieces: dict[str, int]
+    """The tokens that plain text can become."""
+    kind: Kind = ListedMerges()
+    """How a word is cut into pieces."""
     added: tuple[AddedToken, ...] = ()
     prepend: str = ""
     """Put before every stretch of text between added tokens, ahead of the normalizers."""

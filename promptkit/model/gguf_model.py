@@ -9,11 +9,13 @@ from promptkit.errors import ModelError
 from promptkit.model.description import (
     SPACE_SYMBOL,
     AddedToken,
+    ListedMerges,
     Model,
     Normalizer,
     Prefix,
     PreTokenizer,
     Replace,
+    ScoredMerges,
     Split,
     ToBytes,
     UnicodeForm,
@@ -114,8 +116,7 @@ def _vocabulary(header: "_Header", kind: str, preset: Preset) -> Vocabulary:
         raise ModelError(f"{header.path} is damaged: {_KEYS.SCORES} holds NaN.")
     return Vocabulary(
         pieces=pieces,
-        merges=None if by_score else tuple(header.strings(_KEYS.MERGES)),
-        scores=tuple(scores),
+        kind=ScoredMerges(tuple(scores)) if by_score else ListedMerges(tuple(header.strings(_KEYS.MERGES))),
         added=added,
         prepend=space if by_score and add_prefix and not scheme else "",
         normalizers=tuple(normalizers),

@@ -11,6 +11,7 @@ from promptkit.model import patterns
 from promptkit.model.description import (
     SPACE_SYMBOL,
     AddedToken,
+    ListedMerges,
     Normalizer,
     Prefix,
     PreTokenizer,
@@ -63,7 +64,7 @@ def read_vocabulary(content: Json) -> Vocabulary:
     leading, trailing = _framing_ids(content.get("post_processor"))
     return Vocabulary(
         pieces=pieces,
-        merges=tuple([merge if type(merge) is str else " ".join(merge) for merge in model["merges"]]),
+        kind=ListedMerges(tuple([merge if type(merge) is str else " ".join(merge) for merge in model["merges"]])),
         added=tuple(
             added_token(entry, pieces.get(entry["content"], entry["id"])) for entry in content.get("added_tokens") or ()
         ),

@@ -6,7 +6,7 @@ from itertools import chain
 from typing import Protocol
 
 from promptkit.errors import MessageError, ModelError
-from promptkit.model.description import PreTokenizer, ToBytes, Vocabulary
+from promptkit.model.description import ListedMerges, PreTokenizer, ScoredMerges, ToBytes, Vocabulary
 from promptkit.spelling import any_of
 from promptkit.tokenizer.alphabet import byte_token, to_symbols
 from promptkit.tokenizer.cache import IdCache
@@ -28,15 +28,17 @@ class MergeTable:
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
-        self.joint = "" if vocabulary.merges is None else " "
+        self.joint = " " if isinstance(vocabulary.kind, ListedMerges) else ""
 
     @cached_property
     def ranks(self) -> dict[str, int]:
-        merges, scores = self._vocabulary.merges, self._vocabulary.scores
-        if merges is not None:
-            return dict(zip(merges, range(len(merges)), strict=True))
-        rank_of = {score: rank for rank, score in enumerate(sorted(set(scores), reverse=True))}
-        return {piece: rank_of[scores[token]] for piece, token in self._vocabulary.pieces.items()}
+        match self._vocabulary.kind:
+            case ListedMerges(merges):
+                return dict(zip(merges, range(len(merges)), strict=True))
+            case ScoredMerges(scores):
+                rank_of = {score: rank for rank, score in enumerate(sorted(set(scores), reverse=True))}
+                return {piece: rank_of[scores[token]] for piece, token in self._vocabulary.pieces.items()}
+        return self._vocabulary.pieces
 
 
 class PythonEngine:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from promptkit.errors import ModelError
-from promptkit.model.description import PreTokenizer, Split, ToBytes
+from promptkit.model.description import ListedMerges, PreTokenizer, Split, ToBytes
 from promptkit.tokenizer.engine import Engine
 from promptkit.tokenizer.lexicon import Lexicon
 from promptkit.tokenizer.splitting import linear_form
@@ -23,11 +23,12 @@ def native_engine(lexicon: Lexicon, steps: Sequence[PreTokenizer], banned: froze
         import fastokens
     except ImportError:
         raise ModelError("engine='native' needs fastokens. Install promptkit with its `fast` extra.") from None
-    if lexicon.vocabulary.merges is None:
+    kind = lexicon.vocabulary.kind
+    if not isinstance(kind, ListedMerges):
         # Pairs of equal score merge leftmost first, which no list of merges can express.
         return python
     try:
-        compiled = fastokens.Tokenizer.from_json_str(json.dumps(_as_tokenizer_json(lexicon, steps, banned)))
+        compiled = fastokens.Tokenizer.from_json_str(json.dumps(_as_tokenizer_json(lexicon, kind, steps, banned)))
         engine = _NativeEngine(compiled, lexicon, python)
         sample = [_SAMPLE, "", _SAMPLE], [0, 1]
         if engine.encode_around(*sample) != python.encode_around(*sample):
@@ -75,12 +76,14 @@ def _separator_id(lexicon: Lexicon) -> int:
     return max(lexicon.vocabulary.pieces.values()) + 1
 
 
-def _as_tokenizer_json(lexicon: Lexicon, steps: Sequence[PreTokenizer], banned: frozenset[str]) -> dict[str, Any]:
+def _as_tokenizer_json(
+    lexicon: Lexicon, kind: ListedMerges, steps: Sequence[PreTokenizer], banned: frozenset[str]
+) -> dict[str, Any]:
     vocabulary = lexicon.vocabulary
     if vocabulary.has_unknown and not (lexicon.byte_level or vocabulary.byte_fallback):
         raise ValueError("it has an unknown token and no byte fallback")
     pieces = {piece: token for piece, token in vocabulary.pieces.items() if piece not in banned}
-    pairs = (merge.split(" ") for merge in vocabulary.merges or ())
+    pairs = (merge.split(" ") for merge in kind.merges)
     merges = [
         pair for pair in pairs if len(pair) == 2 and pair[0] in pieces and pair[1] in pieces and "".join(pair) in pieces
     ]

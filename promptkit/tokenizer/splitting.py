@@ -10,7 +10,7 @@ import regex
 
 from promptkit.errors import ModelError
 from promptkit.model import patterns
-from promptkit.model.description import SPACE_SYMBOL, Prefix, PreTokenizer, Replace, ToBytes, Vocabulary
+from promptkit.model.description import SPACE_SYMBOL, ListedMerges, Prefix, PreTokenizer, Replace, ToBytes, Vocabulary
 from promptkit.tokenizer import ascii_splitting
 from promptkit.tokenizer.alphabet import to_symbols
 
@@ -120,10 +120,10 @@ def safe_cuts(vocabulary: Vocabulary) -> Step:
     """
     if vocabulary.ignore_merges or not vocabulary.byte_fallback:
         return lambda text: [text]
-    if vocabulary.merges is None:
-        joined = {pair for piece in vocabulary.pieces if not piece.startswith("<0x") for pair in pairwise(piece)}
+    if isinstance(vocabulary.kind, ListedMerges):
+        joined = {(seam[0], seam[2]) for seam in set(re.findall(". .", "\0".join(vocabulary.kind.merges), re.DOTALL))}
     else:
-        joined = {(seam[0], seam[2]) for seam in set(re.findall(". .", "\0".join(vocabulary.merges), re.DOTALL))}
+        joined = {pair for piece in vocabulary.pieces if not piece.startswith("<0x") for pair in pairwise(piece)}
 
     def one_of(characters: Iterable[str]) -> str:
         return f"[\0{re.escape(''.join(set(characters) - {SPACE_SYMBOL}))}]"
