@@ -36,6 +36,11 @@ class Lexicon:
         return bytes(sorted(missing - _NEVER_IN_UTF8))
 
     @cached_property
+    def size(self) -> int:
+        """One more than the highest id."""
+        return max(max(self.vocabulary.pieces.values(), default=-1), max(self.added, default=-1)) + 1
+
+    @cached_property
     def fingerprint(self) -> str:
         """The same for two vocabularies if each id stands for the same bytes in both."""
         tokens = sorted({*self.vocabulary.pieces.values(), *self.added})

@@ -24,6 +24,20 @@ class Tokenizer:
     def eos_id(self) -> int | None:
         return self._codec.vocabulary.eos_id
 
+    @property
+    def vocab_size(self) -> int:
+        """One more than the highest id of a token. A model's logits may be padded past it."""
+        return self._codec.lexicon.size
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of the bytes that each id stands for, whichever kind of file the vocabulary came from."""
+        return self._codec.lexicon.fingerprint
+
+    def token_bytes(self, id: int) -> bytes:
+        """The bytes that one token stands for, which may be part of a character. Empty if no token has the id."""
+        return self._codec.bytes_of(token_id(id), special=True)
+
     def encode(self, text: str, *, parse_special: bool = False, add_special: bool = False) -> list[int]:
         """The ids of `text`. Without `parse_special`, it never gives a control id.
 
