@@ -1,12 +1,14 @@
 """Text, and the places in it where control tokens may stand, to ids and back."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
+from itertools import chain, pairwise
 from typing import Self
 
 from promptkit.errors import ModelError
 from promptkit.model.description import SPACE_SYMBOL, AddedToken, Vocabulary
-from promptkit.segments import Mark
+from promptkit.segments import Mark, Span
 from promptkit.spelling import any_of
 from promptkit.tokenizer import controls
 from promptkit.tokenizer.cache import IdCache
@@ -15,6 +17,7 @@ from promptkit.tokenizer.lexicon import Lexicon
 from promptkit.tokenizer.native import native_engine
 from promptkit.tokenizer.runs import (
     AFTER_NORMALIZED_TOKEN,
+    AFTER_TEXT,
     AFTER_TOKEN,
     AT_START,
     RunEncoder,
@@ -97,29 +100,45 @@ class Codec:
                 run_start = end
         return kept
 
-    def encode(self, text: str, marks: Sequence[Mark] = (), place: int = AT_START) -> list[int]:
-        """The ids of `text`, with a control id at each mark and nowhere else."""
+    def encode(
+        self, text: str, marks: Sequence[Mark] = (), place: int = AT_START, respelled: Sequence[Span] = ()
+    ) -> list[int]:
+        """The ids of `text`, with a control id at each mark and nowhere else.
+
+        `respelled` are sorted spans within runs, whose characters are each encoded on their own.
+        """
         ids: list[int] = []
-        for run_ids, token in self.encode_runs(text, marks, place):
+        for run_ids, token in self.encode_runs(text, marks, place, respelled):
             ids += run_ids
             if token:
                 ids.append(token.id)
         return ids
 
     def encode_runs(
-        self, text: str, marks: Sequence[Mark], place: int = AT_START
+        self, text: str, marks: Sequence[Mark], place: int = AT_START, respelled: Sequence[Span] = ()
     ) -> Iterator[tuple[tuple[int, ...], AddedToken | None]]:
         """Each run's ids, with the control token that follows it."""
+        cuts = sorted({at for start, end in respelled for at in range(start, end + 1)})
+
+        def encode(run: str, strip_end: bool) -> tuple[int, ...]:
+            inner = cuts[bisect_right(cuts, position) : bisect_left(cuts, position + len(run))]
+            if not inner:
+                return self._encode_run(run, place, strip_start, strip_end)
+            first, *middle, last = (text[a:b] for a, b in pairwise([position, *inner, position + len(run)]))
+            parts = [self._encode_run(first, place, strip_start)]
+            parts += [self._encode_run(part, AFTER_TEXT) for part in middle]
+            return tuple(chain(*parts, self._encode_run(last, AFTER_TEXT, False, strip_end)))
+
         position, strip_start = 0, False
         for start, end, spelling in marks:
             token, run = self.controls[spelling], text[position:start]
             if run and self._takes_prefix(token):
                 # The token takes in the space before it. If that was all, the run's own prefix remains.
                 run, place = (run[:-1], place) if run[:-1] or place > AFTER_TOKEN else (run, AFTER_NORMALIZED_TOKEN)
-            yield self._encode_run(run, place, strip_start, token.lstrip), token
+            yield encode(run, token.lstrip), token
             position, strip_start = end, token.rstrip
             place = AFTER_NORMALIZED_TOKEN if token.normalized else AFTER_TOKEN
-        yield self._encode_run(text[position:], place, strip_start), None
+        yield encode(text[position:], False), None
 
     def _encode_run(self, run: str, place: int, strip_start: bool = False, strip_end: bool = False) -> tuple[int, ...]:
         if strip_start or strip_end or (place != AFTER_TOKEN and self._has_space_prefix):

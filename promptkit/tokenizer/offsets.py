@@ -15,12 +15,12 @@ from promptkit.tokenizer.runs import normalize
 _CLUSTERS = regex.compile(r"\X")
 
 
-def offsets(codec: Codec, text: str, marks: Sequence[Mark]) -> list[Span]:
+def offsets(codec: Codec, text: str, marks: Sequence[Mark], respelled: Sequence[Span] = ()) -> list[Span]:
     """A span for each id of `codec.encode(text, marks)`. Tokens that share a character each cover it."""
     spans: list[Span] = []
     position = 0
     bounds = [*marks, (len(text), len(text), "")]
-    for (ids, token), (start, end, _) in zip(codec.encode_runs(text, marks), bounds, strict=True):
+    for (ids, token), (start, end, _) in zip(codec.encode_runs(text, marks, respelled=respelled), bounds, strict=True):
         spans += _align(codec, ids, text[position:start], position)
         if token:
             spans.append((start, end))
