@@ -1,7 +1,7 @@
 """What promptkit needs to know of a model, whichever file format it came from."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 SPACE_SYMBOL = "▁"
 """How SentencePiece-style vocabularies write a space."""
@@ -128,3 +128,5 @@ class Model:
     end_ids: frozenset[int] = frozenset()
     """The end-of-generation tokens that the files declare."""
     lacks_pre_tokenizer: bool = False
+    image_files: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """The JSON files that say how images become tokens, by file name. Empty for a text model."""
