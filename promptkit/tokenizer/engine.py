@@ -6,9 +6,9 @@ from itertools import chain
 from typing import Protocol
 
 from promptkit.errors import MessageError, ModelError
+from promptkit.model.alphabet import byte_token, to_symbols
 from promptkit.model.description import ListedMerges, PreTokenizer, ScoredMerges, ToBytes, Vocabulary
 from promptkit.spelling import any_of
-from promptkit.tokenizer.alphabet import byte_token, to_symbols
 from promptkit.tokenizer.cache import IdCache
 from promptkit.tokenizer.merging import merge
 from promptkit.tokenizer.splitting import compile_steps, safe_cuts

@@ -5,8 +5,8 @@ import re
 from functools import cached_property
 from weakref import WeakValueDictionary
 
+from promptkit.model.alphabet import ALPHABET, to_bytes, to_symbols
 from promptkit.model.description import SPACE_SYMBOL, Vocabulary
-from promptkit.tokenizer.alphabet import ALPHABET, to_bytes, to_symbols
 from promptkit.tokenizer.engine import Engine, MergeTable
 
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")

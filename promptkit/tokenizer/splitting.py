@@ -10,9 +10,9 @@ import regex
 
 from promptkit.errors import ModelError
 from promptkit.model import patterns
+from promptkit.model.alphabet import to_symbols
 from promptkit.model.description import SPACE_SYMBOL, ListedMerges, Prefix, PreTokenizer, Replace, ToBytes, Vocabulary
 from promptkit.tokenizer import ascii_splitting
-from promptkit.tokenizer.alphabet import to_symbols
 
 Step = Callable[[str], list[str]]
 
