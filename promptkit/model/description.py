@@ -18,6 +18,8 @@ class AddedToken:
     lstrip: bool = False
     rstrip: bool = False
     single_word: bool = False
+    control: bool = False
+    """The config says that data must not spell it. Unlike `special`, this does not hide it in decoding."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -66,6 +66,7 @@ def read_gguf(path: Path) -> Model:
     vocabulary = _vocabulary(header, kind, preset)
     named = {"bos_token": vocabulary.bos_id, "eos_token": vocabulary.eos_id}
     named |= {name: header.token(key) for name, key in _VARIABLE_KEYS.items()}
+    variables = {name: tokens[token] for name, token in named.items() if token is not None}
     end_ids = {vocabulary.eos_id, header.token(_KEYS.EOT_ID), header.token(_KEYS.EOM_ID)}
     if lacks_pre:
         warnings.warn(
@@ -77,7 +78,7 @@ def read_gguf(path: Path) -> Model:
         name=str(path),
         vocabulary=vocabulary,
         templates=header.templates(),
-        token_variables={name: tokens[token] for name, token in named.items() if token is not None},
+        token_variables={"bos_token": "", "eos_token": ""} | variables,
         end_ids=frozenset(token for token in end_ids if token is not None),
         lacks_pre_tokenizer=lacks_pre,
     )
