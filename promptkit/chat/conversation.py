@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from promptkit.chat import replies
 from promptkit.errors import MessageError, PromptTooLongError, TemplateError
@@ -20,6 +20,7 @@ from promptkit.request.options import BuildRequest
 from promptkit.request.shapes import ASSISTANT_ROLES, TOOL_ROLES, Message
 from promptkit.segments import Injection
 from promptkit.tokenizer.runs import AFTER_TEXT
+from promptkit.trusted import Trusted
 
 _REBUILD = "Build a fresh prompt for each turn with build_prompt."
 
@@ -35,7 +36,7 @@ class Conversation:
             raise MessageError("A conversation starts where the model is to speak. End with a user or tool message.")
         self._model = model
         self._data = build_within_budget(model, request)
-        self._request = request
+        self._request = _without_trust_in_assistants(request)
         self._kept = list(self._data.rendering.roles)
         self._ids = self._data.ids.copy()
         self._mask = [0] * len(self._ids)
@@ -143,6 +144,26 @@ class Conversation:
             return at_terminator, 0  # an end token that the template does not use, so its own still follows
         # Encoding from the terminator on gives the text after it the right space prefix.
         return (at_terminator, 1) if turn.terminator in model.codec.controls else (turn.end, 0)
+
+
+def _without_trust_in_assistants(request: BuildRequest) -> BuildRequest:
+    """Moves that trust from the role into the messages that the application gave.
+
+    Later turns hold names and ids that were sampled, or copied from a tool's message, and these must not share it.
+    """
+    roles = request.trusted_roles & ASSISTANT_ROLES
+    messages = [
+        {**_trusted(each), "role": each["role"]} if each["role"] in roles else each for each in request.messages
+    ]
+    return replace(request, messages=cast(list[Message], messages), trusted_roles=request.trusted_roles - roles)
+
+
+def _trusted(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _trusted(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_trusted, value))
+    return Trusted(value) if isinstance(value, str) else value
 
 
 def _stand_in(reply: Reply, following: list[Message], renders_calls: bool) -> Message:

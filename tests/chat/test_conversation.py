@@ -2,7 +2,7 @@ import pytest
 
 import promptkit
 from tests import material
-from tests.chat.test_masks import CHAT_TEMPLATES, needed_tools, with_reasoning
+from tests.prompt.test_masks import CHAT_TEMPLATES, needed_tools, with_reasoning
 from tests.chats import HI, ROUND_TRIP, TOOLS, assistant, result, system, user
 from tests.models import builder, fitted, reference_ids, transformers_text
 
