@@ -192,4 +192,4 @@ def modelless(choice: TemplateChoice) -> ChatModel:
     variables = {"bos_token": row.bos_token, "eos_token": row.eos_token} if row else {}
     markers = sorted(set(MARKER.findall(Renderer(ChatTemplate(source, variables)).own_text)))
     added = tuple(AddedToken(token, text, special=True) for token, text in enumerate(markers))
-    return ChatModel(Model("", Vocabulary({}, (), added=added), {}, variables), source=source)
+    return ChatModel(Model("", Vocabulary({}, added=added), {}, variables), source=source)

@@ -33,7 +33,9 @@ def known_end_ids(lexicon: Lexicon) -> frozenset[int]:
 
 def evident_control_ids(lexicon: Lexicon) -> frozenset[int]:
     """Tokens that are control tokens under any template: typed so, or added and shaped like a marker."""
-    return frozenset(token.id for token in lexicon.added.values() if token.special or _is_marker(token.text))
+    return frozenset(
+        token.id for token in lexicon.added.values() if token.special or token.control or _is_marker(token.text)
+    )
 
 
 def written_added_ids(lexicon: Lexicon, template_text: str, known: frozenset[int], is_whole: bool) -> frozenset[int]:
