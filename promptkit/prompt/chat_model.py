@@ -189,7 +189,7 @@ def modelless(choice: TemplateChoice) -> ChatModel:
     """A stand-in for a model, in which all that the template writes in the shape of a marker is a control token."""
     source = template_source(choice, {})
     row = BUNDLED.get(choice) if isinstance(choice, str) else None
-    variables = {"bos_token": row.bos_token, "eos_token": row.eos_token} if row else {}
+    variables = {"bos_token": row.bos_token, "eos_token": row.eos_token} if row else {"bos_token": "", "eos_token": ""}
     markers = sorted(set(MARKER.findall(Renderer(ChatTemplate(source, variables)).own_text)))
     added = tuple(AddedToken(token, text, special=True) for token, text in enumerate(markers))
     return ChatModel(Model("", Vocabulary({}, added=added), {}, variables), source=source)

@@ -31,8 +31,7 @@ class ChatTemplate:
             raise TemplateError(f"The template does not compile: it is too complex or malformed ({error}).") from None
         if any(map(LONE_SURROGATE.search, self.constants)):
             raise TemplateError("The template holds a lone surrogate, so it is not valid text. Save it as UTF-8.")
-        tokens = {"bos_token": "", "eos_token": "", **token_variables}
-        self._globals = {**self._template.globals, **{name: grant(text) for name, text in tokens.items()}}
+        self._globals = {**self._template.globals, **{name: grant(text) for name, text in token_variables.items()}}
 
     def run(self, variables: dict[str, Any], allowance: budget.Budget) -> tuple[Traced, list[Span]]:
         """The rendered text, and the spans of its `{% generation %}` blocks."""
