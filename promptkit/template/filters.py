@@ -127,15 +127,23 @@ def _comparable(value: Any) -> Any:
     return weigh(value)
 
 
-def _small_number(value: Any) -> Any:
-    if isinstance(value, int):
-        check_bits(abs(value))
-    return _iterable(value)
+def _with_small_options(function: Function) -> Function:
+    """A number after the filtered value is a width or a precision, and the work grows with it."""
+    first_option = 2 if hasattr(function, "jinja_pass_arg") else 1
+
+    @wraps(function)
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        for option in (*args[first_option:], *kwargs.values()):
+            if isinstance(option, int):
+                check_bits(abs(option))
+        return function(*args, **kwargs)
+
+    return checked
 
 
 def _modest(value: Any) -> Any:
     """An argument of a filter whose work or result grows faster than its input."""
-    return _short(_small_number(_comparable(value)), _SHORT_TEXT)
+    return _short(_iterable(_comparable(value)), _SHORT_TEXT)
 
 
 def _realigned(function: Function) -> Function:
@@ -205,7 +213,7 @@ def _printable(value: Any) -> Any:
 
 
 FILTERS: dict[str, Function] = {
-    **{name: _charged(function, _modest) for name, function in DEFAULT_FILTERS.items()},
+    **{name: _charged(_with_small_options(function), _modest) for name, function in DEFAULT_FILTERS.items()},
     **{name: DEFAULT_FILTERS[name] for name in _UNCHARGED},
     **{name: _charged(DEFAULT_FILTERS[name]) for name in _SHALLOW},
     **{name: _charged(DEFAULT_FILTERS[name], _iterable) for name in _ITERATING},
@@ -213,9 +221,11 @@ FILTERS: dict[str, Function] = {
     **{name: _charged(DEFAULT_FILTERS[name], _comparable) for name in _COMPARING},
     **{name: _charged(function) for name, function in _OWN.items()},
     **dict.fromkeys(("from_json", "fromjson"), _charged(lambda value: weigh(_from_json(value)))),
-    "wordwrap": _charged(_realigned(DEFAULT_FILTERS["wordwrap"]), _modest),
-    **{name: _charged(DEFAULT_FILTERS[name], _small_number) for name in ("batch", "slice")},
-    "urlize": _charged(DEFAULT_FILTERS["urlize"], lambda value: _short(_modest(value), _SHORT_TEXT // 20)),
+    "wordwrap": _charged(_with_small_options(_realigned(DEFAULT_FILTERS["wordwrap"])), _modest),
+    **{name: _charged(_with_small_options(DEFAULT_FILTERS[name]), _iterable) for name in ("batch", "slice")},
+    "urlize": _charged(
+        _with_small_options(DEFAULT_FILTERS["urlize"]), lambda value: _short(_modest(value), _SHORT_TEXT // 20)
+    ),
     "string": text_of,
     "tojson": tojson,
     "trim": _trim,

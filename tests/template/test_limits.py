@@ -9,7 +9,7 @@ import pytest
 import promptkit
 from promptkit.template.budget import Budget
 from tests.chats import HI, assistant, user
-from tests.models import builder
+from tests.models import builder, transformers_text
 
 CAPPED = """
 import resource, sys
@@ -146,3 +146,9 @@ def test_a_template_that_raises_gives_its_message_and_line():
 @pytest.mark.parametrize(("name", "exchanges"), [("gemma-4", 400), ("qwen3", 5000)])
 def test_the_budget_grows_with_the_input(name, exchanges):
     assert builder(name).build_prompt([user("ping"), assistant("pong")] * exchanges).text.count("pong") == exchanges
+
+
+@pytest.mark.parametrize("expression", ["123456789 | round", "123456789 | round(-2)", "123456789 | filesizeformat"])
+def test_a_large_number_may_be_filtered(expression):
+    source = f"{{{{ messages[0].content }}}} {{{{ {expression} }}}}"
+    assert promptkit.build_prompt(HI, template=source).text == transformers_text(source, HI)
