@@ -1,12 +1,17 @@
 """The types in which the stages speak to one another about a prompt's text."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Literal
 
 Span = tuple[int, int]
 
 Mark = tuple[int, int, str]
 """Start, end and spelling of a control token that trusted characters wrote."""
+
+Parts = list[str]
+"""A text cut at its marks: a run, a control token, a run, and so on to a last run. A run may be empty."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,3 +30,16 @@ class Injection:
 
     token: str
     message: int | None = None
+
+
+def marks_of(parts: Parts) -> list[Mark]:
+    ends = list(accumulate(map(len, parts)))
+    return list(zip(ends[::2], ends[1::2], parts[1::2], strict=False))
+
+
+def parts_of(text: str, marks: Iterable[Mark]) -> Parts:
+    parts, position = [], 0
+    for start, end, token in marks:
+        parts += [text[position:start], token]
+        position = end
+    return [*parts, text[position:]]
