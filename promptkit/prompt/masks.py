@@ -1,19 +1,48 @@
 """From spans of the text to a value for each id."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
 
 from promptkit.errors import TemplateError
+from promptkit.render.turns import Turn
 from promptkit.request.shapes import ASSISTANT_ROLES
 from promptkit.segments import Span
 from promptkit.template.rendering import Rendering
 
+WEIGHT_KEYS = ("weight", "loss", "loss_weight", "train", "training")
+"""The keys with which data sets say whether a turn is trained."""
 
-def mask_of(rendering: Rendering, offsets: Sequence[Span], spans: Sequence[Span]) -> list[int]:
-    """1 for each id that holds any character of `spans`."""
+
+def untrained_messages(messages: Sequence[Mapping[str, Any]]) -> set[int]:
+    """The indices of the messages that are only context, as with `"weight": 0` or `"loss": false`."""
+    return {index for index, message in enumerate(messages) if any(message.get(key) == 0 for key in WEIGHT_KEYS)}
+
+
+def trained_spans(rendering: Rendering, turns: Callable[[], list[Turn]], untrained: Collection[int]) -> list[Span]:
+    """The template's own `{% generation %}` blocks, or else the assistant's turns, less those that are only context.
+
+    The turns are asked for only if needed, since a template with such blocks need not have any that can be found.
+    """
+    if not rendering.generated:
+        return [(turn.start, turn.end) for turn in turns() if turn.message not in untrained]
+    if not untrained:
+        return list(rendering.generated)
+    context = coverage(rendering, [(turn.start, turn.end) for turn in turns() if turn.message in untrained])
+    return [(start, end) for start, end in rendering.generated if context.find(1, start, end) < 0]
+
+
+def coverage(rendering: Rendering, spans: Sequence[Span]) -> bytearray:
+    """1 for each character of `spans`."""
     covered = bytearray(len(rendering.text) + 1)
     for start, end in spans:
         covered[start:end] = b"\1" * (end - start)
+    return covered
+
+
+def mask_of(rendering: Rendering, offsets: Sequence[Span], spans: Sequence[Span]) -> list[int]:
+    """1 for each id that holds any character of `spans`."""
+    covered = coverage(rendering, spans)
     mask = [int(covered.find(1, start, max(end, start + 1)) >= 0) for start, end in offsets]
     for (start, end), is_masked in zip(offsets, mask, strict=True):
         if is_masked:
