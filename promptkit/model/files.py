@@ -25,6 +25,18 @@ def reading(path: Path) -> Iterator[None]:
         raise ModelError(f"{path} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from error
 
 
+@contextmanager
+def understanding(name: Path | str) -> Iterator[None]:
+    """Turns what goes wrong with content of an unexpected shape into a `ModelError`."""
+    try:
+        yield
+    except ModelError:
+        raise
+    except (LookupError, TypeError, AttributeError, ValueError, OverflowError, RecursionError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+        raise ModelError(f"{name} is malformed: {cause:.200}. Fetch it again.") from error
+
+
 def first_bytes(path: Path) -> bytes:
     with reading(path), path.open("rb") as file:
         start = file.read(64)

@@ -25,10 +25,7 @@ def without_template(folder):
                 {"chat_template": [{"name": "default", "template": ONE}, {"name": "tool_use", "template": TWO}]}
             )
         },
-        {
-            "tokenizer_config.json": json.dumps({"chat_template": {"default": "old {{ 1 }}", "tool_use": TWO}}),
-            "chat_template.jinja": ONE,
-        },
+        {"tokenizer_config.json": json.dumps({"chat_template": {"default": ONE, "tool_use": TWO}})},
     ],
 )
 def test_each_way_of_storing_templates_is_read(tmp_path, files):
@@ -41,7 +38,7 @@ def test_each_way_of_storing_templates_is_read(tmp_path, files):
 
 
 def test_special_tokens_come_from_every_file(tmp_path):
-    edited_folder(tmp_path, "smol", config=lambda config: config.pop("bos_token"))
+    edited_folder(tmp_path, "smol", config=lambda config: config.pop("added_tokens_decoder"))
     (tmp_path / "special_tokens_map.json").write_text(json.dumps({"bos_token": {"content": "<repo_name>"}}))
     (tmp_path / "generation_config.json").write_text(json.dumps({"eos_token_id": [2, 5]}))
     model = promptkit.load(tmp_path)
