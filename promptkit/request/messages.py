@@ -1,6 +1,7 @@
 """A request's input, checked and copied into plain JSON values."""
 
 import dataclasses
+import datetime
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -27,6 +28,13 @@ class Request:
     variables: dict[str, Any] = field(default_factory=dict)
     trusted_roles: frozenset[str] = frozenset()
     notes: tuple[str, ...] = ()
+    sealed: bool = False
+    date: datetime.date | None = None
+    """What `strftime_now` gives, in place of today."""
+    open_field: str | None = None
+    """The key of the last message that `continue_final_message` names, if it names one."""
+    sampled: int | None = None
+    """In a conversation, the message that stands for the last sampled turn. Nothing up to its end can change."""
 
 
 AnyRequest = TypeVar("AnyRequest", bound=Request)
