@@ -10,11 +10,13 @@ from promptkit.template.traced import OverBudget, Traced, lift
 
 T = TypeVar("T")
 
-# Some real templates rescan all earlier messages for each one, hence so many steps for each value.
 _BASE_STEPS, _STEPS_PER_VALUE = 1_000_000, 1_000
 _BASE_MEMORY, _MEMORY_PER_CHARACTER, _MEMORY_PER_VALUE = 100_000_000, 4, 2_000
 # A step can scan millions of characters, so the count of steps alone does not bound the time.
 BASE_SECONDS, _SECONDS_PER_VALUE, _SECONDS_PER_CHARACTER = 1.6, 5e-4, 1e-7
+# Some real templates go through all messages again for each one. Such loops earn more, up to the square of the chat.
+_SHORT_CHAT, _MAX_RESCANNED = 64, 5_000**2
+_STEPS_PER_RESCANNED, _SECONDS_PER_RESCANNED = 2, 2e-6
 
 _STRING_OVERHEAD = 100
 _LEASED_LENGTH = 1_000
@@ -24,9 +26,10 @@ _CONTAINERS: tuple[type[Any], ...] = (dict, list, tuple, type({}.keys()), type({
 
 
 class Budget:
-    __slots__ = ("_check_clock_at", "_cpu_limit", "_grace", "memory", "steps")
+    __slots__ = ("_check_clock_at", "_cpu_limit", "_grace", "_messages", "_rescans", "memory", "steps")
 
-    def __init__(self, values: int, characters: int, base_seconds: float = BASE_SECONDS) -> None:
+    def __init__(self, values: int, characters: int, base_seconds: float = BASE_SECONDS, messages: int = 0) -> None:
+        self._messages, self._rescans = messages, min(messages**2, _MAX_RESCANNED)
         self.steps = _BASE_STEPS + _STEPS_PER_VALUE * values
         self.memory = _BASE_MEMORY + _MEMORY_PER_CHARACTER * characters + _MEMORY_PER_VALUE * values
         seconds = base_seconds + _SECONDS_PER_VALUE * values + _SECONDS_PER_CHARACTER * characters
@@ -65,6 +68,17 @@ def spend(steps: int = 1) -> None:
     budget.steps -= steps
     if budget.steps < 0 or monotonic() > budget._check_clock_at:
         budget.check()
+
+
+def scan(items: T) -> T:
+    """For what a loop is about to go through."""
+    if (type(items) is list or type(items) is range) and len(items) > _SHORT_CHAT:
+        budget = current.get()
+        earned = min(len(items), budget._rescans) if len(items) <= budget._messages else 0
+        budget._rescans -= earned
+        budget.steps += earned * _STEPS_PER_RESCANNED
+        budget._cpu_limit += earned * _SECONDS_PER_RESCANNED
+    return items
 
 
 def keep_text(text: Traced) -> Traced:

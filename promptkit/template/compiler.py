@@ -7,6 +7,7 @@ from jinja2 import Template, TemplateSyntaxError, nodes
 from jinja2.compiler import CodeGenerator, Frame
 
 from promptkit.template import budget, printing, sandbox
+from promptkit.template.loops import add_breaks
 from promptkit.template.traced import grant
 
 FILE_NAME = "<chat template>"
@@ -25,6 +26,7 @@ _RUNTIME = {
     "text_of": printing.text_of,
     "own_number": printing.own_number,
     "spend": budget.spend,
+    "scan": budget.scan,
     "keep": budget.keep,
     "metered": budget.metered,
     "weigh": budget.weigh,
@@ -37,11 +39,14 @@ def compile_template(source: str) -> tuple[Template, list[str], frozenset[str]]:
     tree = _ENVIRONMENT.parse(source)
     if other_file := tree.find((nodes.Extends, nodes.Include, nodes.Import, nodes.FromImport)):  # type: ignore[arg-type]
         raise TemplateSyntaxError("a chat template cannot load other files", other_file.lineno)
+    add_breaks(tree)
     for block in list(tree.find_all((nodes.For, nodes.Macro, nodes.CallBlock, nodes.Block))):
         step = _call("spend", nodes.Const(1, lineno=block.lineno))
         block.body.insert(0, nodes.ExprStmt(step, lineno=block.lineno))  # type: ignore[attr-defined]
-        if isinstance(block, nodes.For) and block.test is not None:
-            block.test = nodes.Or(step, block.test, lineno=block.lineno)
+        if isinstance(block, nodes.For):
+            block.iter = _call("scan", block.iter)
+            if block.test is not None:
+                block.test = nodes.Or(step, block.test, lineno=block.lineno)
     for call in list(tree.find_all((nodes.Call, nodes.Filter, nodes.Test))):
         if call.dyn_args is not None:  # type: ignore[attr-defined]
             call.dyn_args = _call("metered", call.dyn_args)  # type: ignore[attr-defined]

@@ -8,8 +8,9 @@ import pytest
 
 import promptkit
 from promptkit.template.budget import Budget
+from tests import material
 from tests.chats import HI, assistant, user
-from tests.models import builder, transformers_text
+from tests.models import builder, fitted, transformers_text
 
 CAPPED = """
 import resource, sys
@@ -152,3 +153,16 @@ def test_the_budget_grows_with_the_input(name, exchanges):
 def test_a_large_number_may_be_filtered(expression):
     source = f"{{{{ messages[0].content }}}} {{{{ {expression} }}}}"
     assert promptkit.build_prompt(HI, template=source).text == transformers_text(source, HI)
+
+
+def test_a_search_without_a_break_costs_no_more_than_one_with(monkeypatch):
+    monkeypatch.setattr("promptkit.template.budget._MAX_RESCANNED", 0)
+    source, chat = material.template("gemma-4-31B-it"), [user("ping"), assistant("pong")] * 1500 + HI
+    model, _ = fitted(source)
+    assert model.build_prompt(chat).text.count("pong") == 1500
+    assert model.build_prompt(chat[-101:]).text == transformers_text(source, chat[-101:], True)
+
+
+def test_a_template_may_go_through_all_messages_for_each():
+    source = "{% for m in messages %}{% for other in messages %}{% endfor %}{{ m.content }}{% endfor %}"
+    assert promptkit.build_prompt(HI * 2000, template=source).text == "Hi" * 2000
