@@ -1,7 +1,7 @@
 """Compiling a template so that its own text is marked as such, and its work is counted."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from jinja2 import Template, TemplateSyntaxError, nodes
 from jinja2.compiler import CodeGenerator, Frame
@@ -31,12 +31,20 @@ _RUNTIME = {
     "metered": budget.metered,
     "weigh": budget.weigh,
 }
-_ENVIRONMENT = sandbox.Sandbox()
 
 
-def compile_template(source: str) -> tuple[Template, list[str], frozenset[str]]:
-    """The template, the texts that it writes or tests for, and the names that it reads."""
-    tree = _ENVIRONMENT.parse(source)
+class Compiled(NamedTuple):
+    template: Template
+    constants: list[str]
+    """The texts that it writes or tests for."""
+    names: frozenset[str]
+    """The variables that it mentions."""
+    mutates: bool
+    """Whether it may change a list or a dict."""
+
+
+def compile_template(source: str, environment: sandbox.Sandbox) -> Compiled:
+    tree = environment.parse(source)
     if other_file := tree.find((nodes.Extends, nodes.Include, nodes.Import, nodes.FromImport)):  # type: ignore[arg-type]
         raise TemplateSyntaxError("a chat template cannot load other files", other_file.lineno)
     add_breaks(tree)
@@ -50,14 +58,16 @@ def compile_template(source: str) -> tuple[Template, list[str], frozenset[str]]:
     for call in list(tree.find_all((nodes.Call, nodes.Filter, nodes.Test))):
         if call.dyn_args is not None:  # type: ignore[attr-defined]
             call.dyn_args = _call("metered", call.dyn_args)  # type: ignore[attr-defined]
-    generator = _Generator(_ENVIRONMENT, None, FILE_NAME, optimized=False)
+    generator = _Generator(environment, None, FILE_NAME, optimized=False)
     generator.constants, generator.operations = {}, 0
     generator.visit(tree)
     code = compile(generator.stream.getvalue(), FILE_NAME, "exec")  # type: ignore[attr-defined]
-    template = Template.from_code(_ENVIRONMENT, code, _ENVIRONMENT.globals)
+    template = Template.from_code(environment, code, environment.globals)
     constants = {name: grant(text) for text, name in generator.constants.items()}
-    template.root_render_func.__globals__.update(_RUNTIME, **constants)
-    return template, list(generator.constants), frozenset(name.name for name in tree.find_all(nodes.Name))
+    template.root_render_func.__globals__.update(_RUNTIME | environment.runtime | constants)
+    names = frozenset(name.name for name in tree.find_all(nodes.Name))
+    mutates = any(node.attr in sandbox.MUTATORS for node in tree.find_all(nodes.Getattr))
+    return Compiled(template, list(generator.constants), names, mutates)
 
 
 def _calling(function: str) -> Callable[["_Generator", nodes.BinExpr, Frame], None]:
@@ -126,6 +136,14 @@ class _Generator(CodeGenerator):
         if node.name == "string" and node.node is not None:
             node.node = _as_printed(node.node)
         super().visit_Filter(node, frame)
+
+    def visit_Getattr(self, node: nodes.Getattr, frame: Frame) -> None:
+        if node.attr in sandbox.MUTATORS:
+            self.write("environment.mutator(")
+            self.visit(node.node, frame)
+            self.write(f", {node.attr!r})")
+        else:
+            super().visit_Getattr(node, frame)
 
     def visit_Getitem(self, node: nodes.Getitem, frame: Frame) -> None:
         if isinstance(node.arg, nodes.Const) and isinstance(node.arg.value, str):

@@ -39,6 +39,11 @@ class Ledger:
         """The origins of each tool call."""
         self.values = 0
         self.has_trusted_data = False
+        self.hidden_matches: dict[tuple[int, str], None] = {}
+        """Under a seal, each message and what the template would have found in it."""
+
+    def all_text(self) -> str:
+        return "\0".join(self.strings)
 
     def message(self, message: Message, index: int, trusted: bool) -> Message:
         """A copy of `message` for a template to see."""

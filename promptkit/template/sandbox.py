@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable
-from datetime import datetime
+from datetime import date, datetime
 from functools import partial
 from typing import Any, NoReturn
 
@@ -23,11 +23,12 @@ _DICT_ATTRIBUTES = frozenset(dir(dict))
 _LOOP_VALUES = frozenset(
     {"first", "last", "index", "index0", "length", "revindex", "revindex0", "previtem", "nextitem"}
 )
-# The template's data are its own copies, so changing them harms nobody.
+MUTATORS = frozenset({"append", "extend", "insert", "pop", "remove", "reverse", "setdefault", "update"})
+"""Only `x.name` reaches these, so the source shows whether a template needs copies of its own to change."""
 _METHODS: dict[type, frozenset[str]] = {
-    list: frozenset({"append", "extend", "insert", "pop", "remove", "reverse", "copy", "count", "index"}),
+    list: frozenset({"copy", "count", "index"}),
     tuple: frozenset({"count", "index"}),
-    dict: frozenset({"get", "items", "keys", "values", "copy", "pop", "setdefault", "update", "fromkeys"}),
+    dict: frozenset({"get", "items", "keys", "values", "copy", "fromkeys"}),
 }
 _STRING_METHODS = frozenset(name for name in dir(str) if name[0] != "_") - {"encode", "translate", "maketrans"}
 _SLOW_SEARCHES = ("strip", "lstrip", "rstrip", "rfind", "rindex", "rsplit", "rpartition")
@@ -73,10 +74,10 @@ def _raise_exception(message: Any) -> NoReturn:
     raise TemplateError(f"The template refuses this conversation: {plain(text_of(message)).rstrip('.'):.1000}")
 
 
-def _strftime_now(pattern: str) -> Traced:
+def strftime_now(pattern: str, day: date | None = None) -> Traced:
     if len(pattern) > 1000:
         raise TemplateError("The template passes strftime_now a format past its budget of 1,000 characters")
-    text = datetime.now().strftime(pattern)
+    text = (day or datetime.now()).strftime(pattern)
     return grant(text) if set(lift(pattern).origins) <= {TEMPLATE_CODE} else lift(text)
 
 
@@ -86,9 +87,11 @@ class Sandbox(ImmutableSandboxedEnvironment):
         super().__init__(
             trim_blocks=True, lstrip_blocks=True, optimized=False, extensions=[_GenerationTags, loopcontrols]
         )
-        self.filters, self.tests = FILTERS, TESTS
+        self.filters, self.tests = FILTERS.copy(), TESTS.copy()
+        self.runtime: dict[str, Any] = {}
+        """Functions that the compiled code is to call in place of the usual ones."""
         del self.globals["lipsum"]
-        self.globals |= {"raise_exception": _raise_exception, "strftime_now": _strftime_now, "namespace": Namespace}
+        self.globals |= {"raise_exception": _raise_exception, "strftime_now": strftime_now, "namespace": Namespace}
 
     def concat(self, pieces: Any) -> Traced:
         return keep_text(concat(pieces))
@@ -103,10 +106,13 @@ class Sandbox(ImmutableSandboxedEnvironment):
         elif kind is LoopContext and attribute in _LOOP_VALUES:
             return getattr(obj, attribute)
         elif isinstance(obj, str):
-            return self._string_method(lift(obj), attribute)
+            return self.string_method(lift(obj), attribute)
         if attribute in _METHODS.get(kind, ()):
             return getattr(obj, attribute)
         return super().getattr(obj, attribute)
+
+    def mutator(self, obj: Any, name: str) -> Any:
+        return getattr(obj, name) if type(obj) in (list, dict) and hasattr(obj, name) else self.getattr(obj, name)
 
     def getitem(self, obj: Any, argument: Any) -> Any:
         try:
@@ -114,14 +120,22 @@ class Sandbox(ImmutableSandboxedEnvironment):
         except (TypeError, LookupError):
             return self.getattr(obj, plain(argument)) if isinstance(argument, str) else Undefined(None, obj, argument)
 
-    def _string_method(self, text: Traced, name: str) -> Any:
+    def string_method(self, text: Traced, name: str) -> Any:
         if name == "format":
             return lambda *args, **kwargs: brace_format(self, text, args, kwargs)
         if name == "format_map":
             return partial(brace_format, self, text, ())
         if name in _SLOW_SEARCHES:
-            return lambda *args, **kwargs: _search(text, name, args, kwargs)
+            return partial(self.search, getattr(text, name), text, name)
         return getattr(text, name) if name in _STRING_METHODS else Undefined(None, text, name)
+
+    @staticmethod
+    def search(method: Callable[..., Any], text: Traced, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        """Calls a method of `text`, and pays for it."""
+        if name in _SLOW_SEARCHES:
+            for needle in (*args, *kwargs.values()):
+                check_search(text, needle)
+        return _keep_pieces(method(*args, **kwargs))
 
     def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
         """Past Jinja's own rules, only the objects that templates have a use for have attributes at all."""
@@ -146,12 +160,6 @@ class Sandbox(ImmutableSandboxedEnvironment):
             result = __obj(*args, **kwargs)
             return _keep_pieces(result) if result is not owner else result
         return keep(__obj(*_weighed(owner, __obj, args), **kwargs))
-
-
-def _search(text: Traced, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    for needle in (*args, *kwargs.values()):
-        check_search(text, needle)
-    return _keep_pieces(getattr(text, name)(*args, **kwargs))
 
 
 def _keep_pieces(result: Any) -> Any:

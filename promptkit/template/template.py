@@ -1,21 +1,33 @@
 """A compiled chat template."""
 
 import traceback
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
-from jinja2 import TemplateSyntaxError
+from jinja2 import Template, TemplateSyntaxError
 
 from promptkit.errors import TemplateError
 from promptkit.limits import MAX_TEMPLATE_BYTES
+from promptkit.request.messages import Request
 from promptkit.segments import Span
 from promptkit.spelling import LONE_SURROGATE
-from promptkit.template import budget
-from promptkit.template.compiler import FILE_NAME, compile_template
-from promptkit.template.sandbox import Generated
-from promptkit.template.traced import OverBudget, Traced, concat, grant
+from promptkit.template import budget, sealing
+from promptkit.template.compiler import FILE_NAME, Compiled, compile_template
+from promptkit.template.ledger import Ledger
+from promptkit.template.sandbox import Generated, Sandbox, strftime_now
+from promptkit.template.traced import OverBudget, Traced, grant
 
-_compile = lru_cache(maxsize=16)(compile_template)
+_sandbox = cache(lambda kind: kind())
+
+
+@lru_cache(maxsize=32)
+def _compile(source: str, kind: type[Sandbox]) -> Compiled:
+    try:
+        return compile_template(source, _sandbox(kind))
+    except TemplateSyntaxError as error:
+        raise TemplateError(f"The template does not compile: {error.message} (line {error.lineno}).") from error
+    except (RecursionError, MemoryError, SyntaxError, ValueError) as error:
+        raise TemplateError(f"The template does not compile: it is too complex or malformed ({error}).") from None
 
 
 class ChatTemplate:
@@ -23,41 +35,55 @@ class ChatTemplate:
         if len(source) > MAX_TEMPLATE_BYTES or len(source.encode(errors="replace")) > MAX_TEMPLATE_BYTES:
             raise TemplateError(f"The template is larger than the limit of {MAX_TEMPLATE_BYTES:,} bytes.")
         self.source = source.removeprefix("\ufeff")
-        try:
-            self._template, self.constants, self.names = _compile(self.source)
-        except TemplateSyntaxError as error:
-            raise TemplateError(f"The template does not compile: {error.message} (line {error.lineno}).") from error
-        except (RecursionError, MemoryError, SyntaxError, ValueError) as error:
-            raise TemplateError(f"The template does not compile: it is too complex or malformed ({error}).") from None
+        template, self.constants, self.names, self.mutates = _compile(self.source, Sandbox)
         if any(map(LONE_SURROGATE.search, self.constants)):
             raise TemplateError("The template holds a lone surrogate, so it is not valid text. Save it as UTF-8.")
-        self._globals = {**self._template.globals, **{name: grant(text) for name, text in token_variables.items()}}
+        self._compiled = {Sandbox: template}
+        self._globals = {**template.globals, **{name: grant(text) for name, text in token_variables.items()}}
+        self._marks_generation = "endgeneration" in self.source
 
-    def run(self, variables: dict[str, Any], allowance: budget.Budget) -> tuple[Traced, list[Span]]:
-        """The rendered text, and the spans of its `{% generation %}` blocks."""
+    def render(
+        self, variables: dict[str, Any], ledger: Ledger, request: Request, seconds: float = budget.BASE_SECONDS
+    ) -> tuple[Traced, list[Span]]:
+        """The text, and the spans of its `{% generation %}` blocks. `variables` are the traced copy of `request`."""
+        if request.date is not None:
+            variables = {"strftime_now": partial(strftime_now, day=request.date), **variables}
+        allowance = budget.Budget(ledger.values, sum(map(len, ledger.strings)), seconds, len(request.messages))
+        if not request.sealed:
+            return self.run(variables, allowance)
+        reset = sealing.current.set(sealing.Seal(ledger, request.messages))
+        try:
+            return self.run(variables, allowance, sealing.SealedSandbox)
+        finally:
+            sealing.current.reset(reset)
+
+    def run(
+        self, variables: dict[str, Any], allowance: budget.Budget, kind: type[Sandbox] = Sandbox
+    ) -> tuple[Traced, list[Span]]:
+        if kind not in self._compiled:
+            self._compiled[kind] = _compile(self.source, kind).template
+        template = self._compiled[kind]
         reset = budget.current.set(allowance)
         try:
-            context = self._template.new_context(self._globals | variables, shared=True)
-            pieces = list(self._template.root_render_func(context))
-            return concat(pieces), _generated_spans(pieces) if "endgeneration" in self.source else []
+            pieces = list(template.root_render_func(template.new_context(self._globals | variables, shared=True)))
+            return _sandbox(kind).concat(pieces), _generated_spans(pieces) if self._marks_generation else []
         except TemplateError as error:
-            raise TemplateError(f"{error} ({self._where(error)}).") from error
+            raise TemplateError(f"{error} ({_where(template, error)}).") from error
         except (RecursionError, MemoryError) as error:
             cause = "recurses without end" if isinstance(error, RecursionError) else "runs out of memory"
             raise TemplateError(f"The template exceeds its budget: it {cause}.") from OverBudget(cause)
         except Exception as error:  # a template can make any operation fail
             raise TemplateError(
                 f"The template fails on this conversation: {type(error).__name__}: {error!s:.500} "
-                f"({self._where(error)}). Check that the messages have the form that this model expects."
+                f"({_where(template, error)}). Check that the messages have the form that this model expects."
             ) from error
         finally:
             budget.current.reset(reset)
 
-    def _where(self, error: Exception) -> str:
-        lines = [
-            line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code.co_filename == FILE_NAME
-        ]
-        return f"template line {self._template.get_corresponding_lineno(lines[-1])}" if lines else "in its output"
+
+def _where(template: Template, error: Exception) -> str:
+    lines = [line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code.co_filename == FILE_NAME]
+    return f"template line {template.get_corresponding_lineno(lines[-1])}" if lines else "in its output"
 
 
 def _generated_spans(pieces: list[str]) -> list[Span]:
