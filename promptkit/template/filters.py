@@ -16,7 +16,7 @@ from promptkit.errors import TemplateError
 from promptkit.template import markup
 from promptkit.template.budget import check_bits, keep, keep_text, leaves, metered, spend, spend_on_items, weigh
 from promptkit.template.printing import percent_format, sole_origin, text_of, tojson, with_origin
-from promptkit.template.traced import Traced, concat, grant, plain
+from promptkit.template.traced import Traced, concat, grant, origins_of, plain, uniform
 
 Function = Callable[..., Any]
 
@@ -54,10 +54,12 @@ def _format(value: Any, *args: Any, **kwargs: Any) -> Traced:
 
 def _indent(s: str, width: int | str = 4, first: bool = False, blank: bool = False) -> Traced:
     margin = width if isinstance(width, str) else grant(" ") * width
-    head, *rest = concat((s, _NEWLINE)).splitlines()
+    text = concat((s, _NEWLINE))
+    head, *rest = text.splitlines()
     pieces = [margin, head] if first else [head]
-    for line in metered(rest):
-        pieces += [_NEWLINE, margin, line] if line or blank else [_NEWLINE]
+    for ended, line in zip(text.splitlines(True), metered(rest), strict=False):
+        newline = uniform("\n", origins_of(ended)[-1])  # a line break of the data's stays the data's
+        pieces += [newline, margin, line] if line or blank else [newline]
     return markup.safe(concat(pieces)) if isinstance(s, markup.HtmlString) else concat(pieces)
 
 
@@ -157,7 +159,8 @@ def _realigned(function: Function) -> Function:
         if "".join(text.split()) != "".join(kept):
             return text
         kept.reverse()
-        return concat([grant(char) if char.isspace() else kept.pop() for char in text])
+        space = sole_origin(source)  # nothing shows which white space was the data's
+        return concat([uniform(char, space) if char.isspace() else kept.pop() for char in text])
 
     return realigned
 

@@ -96,18 +96,22 @@ def _within_limit(encoder: json.JSONEncoder, value: Any) -> str:
 def _align(text: str, strings: list[str], quote: Callable[[str], str]) -> Traced:
     """Finds `strings`, quoted and in order, in `text`, and gives them their origins. The rest is untrusted."""
     check_length(len(text))
-    origins, position = [], 0
+    origins, gaps, position = [], [], 0
     for string in strings:
         quoted = quote(string)
         start = text.find(quoted, position)
         if start < 0:
             break
+        gaps.append(text[position:start])
         if isinstance(string, Traced):
             inner = string.origins if len(quoted) == len(string) + 2 else _escaped_origins(string, quoted, quote)
             origins += [UNKNOWN_CODE * (start + 1 - position), inner, UNKNOWN_CODE]
         else:
             origins.append(UNKNOWN_CODE * (start + len(quoted) - position))
         position = start + len(quoted)
+    if quote is repr and re.search("['\"]", "".join(gaps) + text[position:]):
+        # A namespace or a set printed strings that are not listed, and one may have been taken for its twin.
+        return keep_text(lift(text))
     origins.append(UNKNOWN_CODE * (len(text) - position))
     return keep_text(traced(text, "".join(origins)))
 

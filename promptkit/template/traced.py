@@ -98,8 +98,11 @@ def _case_mapping(method: Callable[[str], str]) -> Callable[["Traced"], "Traced"
         if len(text) == len(self):
             return traced(text, self.origins)
         # A character such as ß grew. No character ever shrinks.
-        origins = "".join(origin * len(method(plain(self)[start:end])) for start, end, origin in runs(self.origins))
-        return traced(text, origins) if len(origins) == len(text) else lift(text)
+        source, origins = plain(self), []
+        for start, end, origin in runs(self.origins):
+            before = source[start - 1 : start] if start else ""  # it decides whether the run starts a word
+            origins.append(origin * (len(method(before + source[start:end])) - len(method(before))))
+        return traced(text, "".join(origins))
 
     return mapped
 
