@@ -71,8 +71,14 @@ def _title(s: Any) -> Traced:
     return concat([lead, *(part for word in words for part in (word[:1].upper(), word[1:].lower()))])
 
 
-def _from_json(value: str) -> Any:
-    return with_origin(json.loads(_short(value, 40 * _SHORT_TEXT)), sole_origin(value))
+def _from_json(value: str, **fallback: Any) -> Any:
+    """`default=` is given for a text that is not JSON, since a template cannot catch an error."""
+    try:
+        return weigh(with_origin(json.loads(_short(value, 40 * _SHORT_TEXT)), sole_origin(value)))
+    except ValueError:
+        if "default" not in fallback:
+            raise
+        return fallback["default"]
 
 
 def _list(value: Any) -> list[Any]:
@@ -223,7 +229,7 @@ FILTERS: dict[str, Function] = {
     **{name: _charged(DEFAULT_FILTERS[name], _printable) for name in _TEXTUAL},
     **{name: _charged(DEFAULT_FILTERS[name], _comparable) for name in _COMPARING},
     **{name: _charged(function) for name, function in _OWN.items()},
-    **dict.fromkeys(("from_json", "fromjson"), _charged(lambda value: weigh(_from_json(value)))),
+    **dict.fromkeys(("from_json", "fromjson"), _charged(_from_json)),
     "wordwrap": _charged(_with_small_options(_realigned(DEFAULT_FILTERS["wordwrap"])), _modest),
     **{name: _charged(_with_small_options(DEFAULT_FILTERS[name]), _iterable) for name in ("batch", "slice")},
     "urlize": _charged(
