@@ -4,7 +4,7 @@ import traceback
 from functools import cache, lru_cache, partial
 from typing import Any
 
-from jinja2 import Template, TemplateSyntaxError
+from jinja2 import Template, TemplateSyntaxError, Undefined
 
 from promptkit.errors import TemplateError
 from promptkit.limits import MAX_TEMPLATE_BYTES
@@ -30,6 +30,20 @@ def _compile(source: str, kind: type[Sandbox]) -> Compiled:
         raise TemplateError(f"The template does not compile: it is too complex or malformed ({error}).") from None
 
 
+class _MissingToken(Undefined):
+    """Undefined, as in transformers. But it adds as nothing, so that another model's template can be used."""
+
+    __slots__ = ()
+
+    def __add__(self, other: Any) -> Any:  # type: ignore[override]
+        return other
+
+    __radd__ = __add__  # type: ignore[assignment]
+
+
+_MISSING_TOKENS = {name: _MissingToken(name=name) for name in ("bos_token", "eos_token")}
+
+
 class ChatTemplate:
     def __init__(self, source: str, token_variables: dict[str, str]) -> None:
         if len(source) > MAX_TEMPLATE_BYTES or len(source.encode(errors="replace")) > MAX_TEMPLATE_BYTES:
@@ -39,7 +53,8 @@ class ChatTemplate:
         if any(map(LONE_SURROGATE.search, self.constants)):
             raise TemplateError("The template holds a lone surrogate, so it is not valid text. Save it as UTF-8.")
         self._compiled = {Sandbox: template}
-        self._globals = {**template.globals, **{name: grant(text) for name, text in token_variables.items()}}
+        tokens = {name: grant(text) for name, text in token_variables.items()}
+        self._globals = {**template.globals, **_MISSING_TOKENS, **tokens}
         self._marks_generation = "endgeneration" in self.source
 
     def render(
