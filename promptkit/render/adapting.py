@@ -6,8 +6,8 @@ from typing import Any
 
 from promptkit.errors import MessageError
 from promptkit.render.capabilities import ABSENT, Capabilities, with_content
-from promptkit.request.messages import read_value
 from promptkit.request.shapes import REASONING_KEYS, SYSTEM_ROLES, TOOL_ROLES, Json, Message, function_of, is_structured
+from promptkit.request.values import read_value
 from promptkit.template.ledger import BLANK_LINE, EMPTY, LINE_BREAK, ROLES
 from promptkit.template.printing import json_text, sole_origin, with_origin
 from promptkit.template.traced import concat, distrust

@@ -1,21 +1,32 @@
 """A request's input, checked and copied into plain JSON values."""
 
-import dataclasses
 import datetime
+import marshal
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import Enum
+from functools import lru_cache
 from typing import Any, TypeVar, cast
 
 from promptkit.errors import MessageError
-from promptkit.limits import MAX_CHARACTERS, MAX_DEPTH, MAX_MESSAGES, MAX_VALUES
-from promptkit.request.shapes import SPEAKERS, TOOL_ROLES, Json, Message, is_structured
-from promptkit.spelling import without_surrogates
-from promptkit.trusted import Joined, Trusted, join
+from promptkit.limits import MAX_CHARACTERS, MAX_MESSAGES, MAX_VALUES
+from promptkit.request.shapes import (
+    ASSISTANT_ROLES,
+    IMAGE_KEYS,
+    SPEAKERS,
+    TOOL_ROLES,
+    Json,
+    Message,
+    function_of,
+    is_structured,
+    is_usual_message,
+    is_usual_named,
+)
+from promptkit.request.values import Copier, is_list, is_sound, listed, without_nulls
 
 _ROLE = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,31}")
 _RESERVED_VARIABLES = ("messages", "tools", "documents", "add_generation_prompt")
+_REMEMBERED_TOOL_LISTS, _MAX_REMEMBERED_BYTES = 16, 256 << 10
 
 
 @dataclass(slots=True)
@@ -42,8 +53,10 @@ AnyRequest = TypeVar("AnyRequest", bound=Request)
 
 def read_request(kind: type[AnyRequest], messages: Any, beside: Mapping[str, Any]) -> AnyRequest:
     """`beside` may hold `tools`, `documents` and `chat_template_kwargs`."""
-    if not _is_list(messages) or not messages:
-        found = "an empty one" if _is_list(messages) else type(messages).__name__
+    if type(messages) is not list:
+        messages = listed(messages, "messages")
+    if not is_list(messages) or not messages:
+        found = "an empty one" if is_list(messages) else type(messages).__name__
         raise MessageError.at("messages", f"must be a list such as [{{'role': 'user', 'content': 'Hi'}}], not {found}.")
     if len(messages) > MAX_MESSAGES:
         raise MessageError(
@@ -52,7 +65,7 @@ def read_request(kind: type[AnyRequest], messages: Any, beside: Mapping[str, Any
     tools, documents, variables = beside.get("tools"), beside.get("documents"), beside.get("chat_template_kwargs")
     reader = _Reader()
     request = kind(
-        [reader.message(message, index) for index, message in enumerate(messages)],
+        reader.messages(messages),
         None if tools is None else reader.tools(tools),
         None if documents is None else reader.documents(documents),
         {} if variables is None else reader.variables(variables),
@@ -62,51 +75,42 @@ def read_request(kind: type[AnyRequest], messages: Any, beside: Mapping[str, Any
     return request
 
 
-def read_value(value: Any, place: str) -> Any:
-    """A checked copy of a single value."""
-    return _Reader().copy(value, place)
+class _Reader(Copier):
+    __slots__ = ()
 
+    def messages(self, given: Sequence[Any]) -> list[Message]:
+        read: list[Any] = []
+        room = MAX_CHARACTERS
+        for message in given:
+            if type(message) is dict and len(message) == 2:
+                # Nearly all messages are this simple, and need no schema to show that they are valid.
+                role, content = message.get("role"), message.get("content")
+                is_simple = type(role) is str and type(content) is str and role in SPEAKERS
+                if is_simple and len(content) <= room and (content.isascii() or is_sound(content)):
+                    room -= len(content)
+                    read.append(message.copy())
+                    continue
+            self.characters = MAX_CHARACTERS - room
+            read.append(self._message(message, f"messages[{len(read)}]"))
+            room = MAX_CHARACTERS - self.characters
+        self.characters = MAX_CHARACTERS - room
+        return read
 
-def _is_list(value: Any) -> bool:
-    return type(value) is list or (isinstance(value, Sequence) and not isinstance(value, str | bytes))
-
-
-def _without_nulls(mapping: Json) -> Json:
-    return {key: value for key, value in mapping.items() if value is not None}
-
-
-class _BadValue(Exception):
-    """Collects the path to a bad value on its way up, so that good input pays nothing for it."""
-
-    def __init__(self, problem: str) -> None:
-        self.problem, self.path = problem, ""
-
-
-class _Reader:
-    def __init__(self) -> None:
-        self.notes: list[str] = []
-        self._characters = 0
-        self._values = 0
-        self._place = ""
-
-    def message(self, given: Any, index: int) -> Message:
-        if type(given) is dict and len(given) == 2:
-            # Nearly all messages are this simple, and need no schema to show that they are valid.
-            role, content = given.get("role"), given.get("content")
-            if type(role) is str and role in SPEAKERS and type(content) is str and _is_sound(content):
-                self._characters += len(content)
-                if self._characters <= MAX_CHARACTERS:
-                    return given.copy()  # type: ignore[return-value]
-
-        from promptkit.request.schema import check_message
-
-        place = f"messages[{index}]"
+    def _message(self, given: Any, place: str) -> Message:
+        if type(given) is dict and type(given.get("content")) is list:
+            given = {**given, "content": list(map(_without_pixels, given["content"]))}
         message = self.copy(given, place)
-        check_message(message, place)
-        message = _without_nulls(message)
+        if type(message) is dict and ("function_call" in message or "refusal" in message):
+            self._read_rarer_keys(message, place)
+        if not is_usual_message(message):
+            from promptkit.request.schema import check_message
+
+            check_message(message, place)
+        if None in message.values():
+            message = without_nulls(message)
         content = message.get("content")
         if isinstance(content, list) and not (message["role"] in TOOL_ROLES and is_structured(content)):
-            message["content"] = [_without_nulls(part) for part in content]
+            message["content"] = [self._part(part, place, at) for at, part in enumerate(content)]
         role = message["role"] = str.__str__(message["role"])
         if role not in SPEAKERS:
             if not _ROLE.fullmatch(role):
@@ -114,11 +118,54 @@ class _Reader:
             self.notes.append(f"{place} has the unusual role {role!r}, which is treated as untrusted text.")
         return cast(Message, message)
 
-    def tools(self, given: Any) -> list[Any]:
-        from promptkit.request.schema import check_tools
+    def _read_rarer_keys(self, message: Json, place: str) -> None:
+        """Two fields of OpenAI's in which an assistant speaks, and which templates would pass over."""
+        if not isinstance(message.get("role"), str) or message["role"] not in ASSISTANT_ROLES:
+            return
+        function, calls = message.get("function_call"), message.get("tool_calls") or []
+        if function is not None and isinstance(calls, list):
+            from promptkit.request.schema import check_function
 
-        tools: list[Any] = self.copy(given, "tools")
-        check_tools(tools)
+            check_function(function, f"{place}.function_call")
+            if not any(isinstance(call, dict) and function_of(call) == function for call in calls):
+                message["tool_calls"] = [*calls, {"type": "function", "function": function}]
+        if refusal := message.pop("refusal", None):
+            if not isinstance(refusal, str):
+                raise MessageError.at(f"{place}.refusal", f"must be a string, not {type(refusal).__name__}.")
+            self.notes.append(f"{place}.refusal became the assistant's text.")
+            content = message.get("content")
+            if not content:
+                message["content"] = refusal
+            elif isinstance(content, list):
+                content.append({"type": "text", "text": refusal})
+            elif isinstance(content, str):
+                message["content"] = content + "\n\n" + refusal
+
+    def _part(self, part: Json, place: str, at: int) -> Json:
+        if part.get("type") == "refusal" and isinstance(part.get("refusal"), str):
+            self.notes.append(f"{place}.content[{at}] is a refusal, which became text.")
+            return {"type": "text", "text": part["refusal"]}
+        return without_nulls(part)
+
+    def tools(self, given: Any) -> list[Any]:
+        """An agent sends the same tools with every request, so their checked copy is remembered."""
+        slot = _slot_for(given)
+        if slot:
+            tools, characters, values = slot[0]
+            if self.characters + characters <= MAX_CHARACTERS and self.values + values <= MAX_VALUES:
+                self.characters += characters
+                self.values += values
+                return tools
+        characters, values, notes = self.characters, self.values, len(self.notes)
+        self.has_converted = False
+        tools = self.copy(given, "tools")
+        if type(tools) is not list or not all(map(is_usual_named, tools)):
+            from promptkit.request.schema import check_tools
+
+            check_tools(tools)
+        # marshal writes unlike NumPy arrays alike, so only JSON's own types are told apart by it.
+        if not self.has_converted and len(self.notes) == notes:
+            slot[:] = [(tools, self.characters - characters, self.values - values)]
         return tools
 
     def documents(self, given: Any) -> list[Any]:
@@ -138,78 +185,30 @@ class _Reader:
                 )
         return variables
 
-    def copy(self, value: Any, place: str) -> Any:
-        self._place = place
-        try:
-            return self._plain(value, 1)
-        except _BadValue as bad:
-            raise MessageError.at(f"{place}{bad.path:.200}", f"{bad.problem}.") from None
 
-    def _plain(self, value: Any, depth: int) -> Any:
-        kind = type(value)
-        if kind is str:
-            return self._text(value)
-        if kind is not dict and kind is not list:
-            if value is None or kind is bool or kind is int or kind is float:
-                return value
-            return self._convert(value, depth)
-        self._values += len(value)
-        if depth > MAX_DEPTH:
-            raise _BadValue(f"is nested more than {MAX_DEPTH} deep, or contains itself")
-        if self._values > MAX_VALUES:
-            raise _BadValue(f"takes the input past its limit of {MAX_VALUES:,} values")
-        copy: Any = {} if kind is dict else [None] * len(value)
-        for key, item in value.items() if kind is dict else enumerate(value):
-            try:
-                copy[self._text(key) if type(key) is str else self._key(key)] = self._plain(item, depth + 1)
-            except _BadValue as bad:
-                bad.path = (f".{key!s:.40}" if kind is dict else f"[{key}]") + bad.path
-                raise
-        return copy
-
-    def _key(self, key: Any) -> Any:
-        if not isinstance(key, str | int | float | None):
-            raise _BadValue(f"is a key of type {type(key).__name__}, and keys must be strings")
-        return self._plain(key, 0)
-
-    def _text(self, text: str) -> str:
-        self._characters += len(text)
-        if self._characters > MAX_CHARACTERS:
-            raise _BadValue(f"takes the input past its limit of {MAX_CHARACTERS:,} characters")
-        if text.isascii() or _is_sound(text):
-            return text
-        self.notes.append(f"{self._place} held a lone surrogate, which became U+FFFD.")
-        return without_surrogates(text)
-
-    def _convert(self, value: Any, depth: int) -> Any:
-        if isinstance(value, Trusted):
-            return Trusted(self._text(str.__str__(value)))
-        if isinstance(value, Joined):
-            return join(*(self._plain(piece, depth) for piece in value.pieces))
-        if isinstance(value, Enum):
-            plain = value.value
-        elif isinstance(value, str):
-            plain = str.__str__(value)
-        elif isinstance(value, Mapping):
-            plain = dict(value)
-        elif _is_list(value) and len(value) <= MAX_VALUES:
-            plain = list(value)
-        elif hasattr(value, "model_dump") and not isinstance(value, type):
-            plain = _without_nulls(dict(value))  # not model_dump(), which would shed Trusted
-        elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-            plain = {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
-        elif type(value).__module__ == "numpy":
-            plain = value.tolist()
-        else:
-            raise _BadValue(f"is of type {type(value).__name__}, and must be a JSON value")
-        return self._plain(plain, depth)
+_Slot = list[tuple[list[Any], int, int]]
+"""Empty, or checked tools with their counts of characters and of values."""
 
 
-def _is_sound(text: str) -> bool:
-    if text.isascii():
-        return True
+def _slot_for(tools: Any) -> _Slot:
     try:
-        text.encode("utf-32")  # many times as quick as a search for surrogates
-    except UnicodeEncodeError:
-        return False
-    return True
+        key = marshal.dumps(tools)  # quick, and exact on types and order
+    except ValueError:  # a subclass, such as Trusted
+        return []
+    return _remembered_slot(key) if len(key) <= _MAX_REMEMBERED_BYTES else []
+
+
+@lru_cache(_REMEMBERED_TOOL_LISTS)
+def _remembered_slot(key: bytes) -> _Slot:
+    return []
+
+
+def _without_pixels(part: Any) -> Any:
+    """A part in which a Pillow image has given way to its size, which is all that a prompt depends on."""
+    if type(part) is not dict:
+        return _without_pixels({"type": "image", "image": part}) if hasattr(part, "getbands") else part
+    for key in (*IMAGE_KEYS, "url"):
+        if hasattr(part.get(key), "getbands"):
+            width, height = part[key].size
+            return {**part, key: "", "width": width, "height": height}
+    return part

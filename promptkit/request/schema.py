@@ -1,19 +1,19 @@
 """The shape of messages and tools. Unknown keys are welcome, and reach the template."""
 
 import re
+from functools import partial
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, TypeAdapter, ValidationError, model_validator
 
 from promptkit.errors import MessageError
-from promptkit.request.shapes import TOOL_ROLES, is_structured
+from promptkit.request.shapes import BREAKS_A_HEADER, BREAKS_AN_ID, TOOL_ROLES, is_structured
 
-_BREAKS_A_HEADER = re.compile("[\"'<>=\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
 _MEDIA_KEYS = ("image", "image_url", "audio", "audio_url", "input_audio", "video", "video_url", "file")
 
 
-def _printable_raw(text: str) -> str:
-    if found := _BREAKS_A_HEADER.search(text):
+def _printable_raw(forbidden: re.Pattern[str], text: str) -> str:
+    if found := forbidden.search(text):
         raise ValueError(f"holds {found[0]!r}, which templates would print raw inside a header or JSON. Remove it")
     return text
 
@@ -24,7 +24,8 @@ def _not_empty(text: str) -> str:
     return text
 
 
-Identifier = Annotated[str, AfterValidator(_printable_raw)]
+Identifier = Annotated[str, AfterValidator(partial(_printable_raw, BREAKS_A_HEADER))]
+CallId = Annotated[str, AfterValidator(partial(_printable_raw, BREAKS_AN_ID))]
 FunctionName = Annotated[Identifier, AfterValidator(_not_empty)]
 
 
@@ -46,7 +47,7 @@ class Function(_Open):
 class Named(_Open):
     """A tool or a call to one, with its function nested or laid flat."""
 
-    id: Identifier | None = None
+    id: CallId | None = None
     name: FunctionName | None = None
     function: Function | None = None
 
@@ -84,7 +85,7 @@ class Part(_Open):
 class Message(_Open):
     role: str
     name: Identifier | None = None
-    tool_call_id: Identifier | None = None
+    tool_call_id: CallId | None = None
     tool_calls: list[Named] | None = None
     reasoning_content: str | None = None
 
@@ -92,6 +93,7 @@ class Message(_Open):
 _PARTS = TypeAdapter(list[Part])
 _TOOLS = TypeAdapter(list[Tool])
 _MESSAGE = TypeAdapter(Message)
+_FUNCTION = TypeAdapter(Function)
 
 
 def check_message(message: Any, place: str) -> None:
@@ -106,6 +108,10 @@ def check_message(message: Any, place: str) -> None:
         _check(_PARTS, content, f"{place}.content")
     elif not isinstance(content, str):
         raise MessageError.at(f"{place}.content", f"must be a string or a list of parts, not {type(content).__name__}.")
+
+
+def check_function(function: Any, place: str) -> None:
+    _check(_FUNCTION, function, place)
 
 
 def check_tools(tools: Any) -> None:

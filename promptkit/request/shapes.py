@@ -1,5 +1,6 @@
 """The roles, and the shape that a message has once it is checked."""
 
+import re
 from typing import Any, Literal, Required, TypedDict
 
 Json = dict[str, Any]
@@ -32,7 +33,15 @@ REASONING_KEYS: tuple[Literal["reasoning_content", "thinking", "reasoning"], ...
     "reasoning",
 )
 
-PART_TYPES = ("text", "image", "image_url", "audio", "audio_url", "input_audio", "video", "video_url", "file")
+IMAGE_TYPES = ("image", "image_url", "input_image")
+IMAGE_KEYS = ("image", "image_url")
+PART_TYPES = ("text", "input_text", *IMAGE_TYPES, "audio", "audio_url", "input_audio", "video", "video_url", "file")
+
+_QUOTES_AND_BREAKS = "\"'<>\n\r\v\f\x1c-\x1e\x85\u2028\u2029"
+BREAKS_A_HEADER = re.compile(f"[={_QUOTES_AND_BREAKS}]")
+"""What no name may hold, since templates print names raw."""
+BREAKS_AN_ID = re.compile(f"[{_QUOTES_AND_BREAKS}]")
+"""The same for a call's id, which may be base64."""
 
 
 class Message(TypedDict, total=False):
@@ -60,3 +69,41 @@ def is_structured(content: Any) -> bool:
     if isinstance(content, list):
         return not all(isinstance(part, dict) and part.get("type") in PART_TYPES for part in content)
     return isinstance(content, dict)
+
+
+def is_image(part: Json) -> bool:
+    kind = part.get("type")
+    return kind in IMAGE_TYPES or (kind is None and any(key in part for key in IMAGE_KEYS))
+
+
+def is_usual_message(message: Any) -> bool:
+    """Whether it is plainly valid. Only the rest needs `schema`, which is slow to import and to run."""
+    if type(message) is not dict or type(message.get("role")) is not str:
+        return False
+    content, calls = message.get("content"), message.get("tool_calls")
+    if calls is not None and not (type(calls) is list and all(map(is_usual_named, calls))):
+        return False
+    return (
+        (type(content) is str or (content is None and calls is not None))
+        and _is_usual(message.get("name"), BREAKS_A_HEADER)
+        and _is_usual(message.get("tool_call_id"), BREAKS_AN_ID)
+        and isinstance(message.get("reasoning_content"), str | None)
+    )
+
+
+def is_usual_named(named: Any) -> bool:
+    """The same for a tool, or a call to one."""
+    if type(named) is not dict or named.get("type") != "function" or "name" in named:
+        return False
+    function = named.get("function")
+    return (
+        type(function) is dict
+        and bool(name := function.get("name"))
+        and _is_usual(name, BREAKS_A_HEADER)
+        and _is_usual(named.get("id"), BREAKS_AN_ID)
+        and isinstance(function.get("arguments", ""), (str, dict))
+    )
+
+
+def _is_usual(identifier: Any, forbidden: re.Pattern[str]) -> bool:
+    return identifier is None or (type(identifier) is str and not forbidden.search(identifier))
