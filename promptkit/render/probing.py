@@ -7,7 +7,6 @@ from promptkit.errors import PromptkitError
 from promptkit.request.messages import Request
 from promptkit.request.probes import TOOLS
 from promptkit.request.shapes import Message
-from promptkit.template.budget import Budget
 from promptkit.template.ledger import Ledger
 from promptkit.template.template import ChatTemplate
 from promptkit.template.traced import OverBudget, plain
@@ -48,4 +47,4 @@ def render_as_given(template: ChatTemplate, request: Request, generate: bool) ->
     variables = ledger.value({**request.variables, "tools": request.tools, "documents": None}, None, "other")
     variables["messages"] = [ledger.message(message, i, False) for i, message in enumerate(request.messages)]
     variables["add_generation_prompt"] = generate
-    return plain(template.run(variables, Budget(ledger.values, 0, PROBE_SECONDS))[0])
+    return plain(template.render(variables, ledger, request, PROBE_SECONDS)[0])

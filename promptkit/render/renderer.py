@@ -14,7 +14,7 @@ from promptkit.request import probes as p
 from promptkit.request.messages import Request
 from promptkit.request.shapes import ASSISTANT_ROLES, Message
 from promptkit.spelling import MARKER
-from promptkit.template.budget import BASE_SECONDS, Budget
+from promptkit.template.budget import BASE_SECONDS
 from promptkit.template.ledger import Ledger
 from promptkit.template.rendering import Rendering
 from promptkit.template.template import ChatTemplate
@@ -89,10 +89,9 @@ class Renderer:
         if request.variables and not can.answers_probes:
             can = Capabilities(Prober(partial(render_as_given, self.template), request.variables))
         adapter = Adapter(can, notes.append, lost.append)
+        tools = None if request.tools is None else adapter.tools(ledger.value(request.tools, None, "tools"))
         variables = {name: ledger.value(value, None, "other") for name, value in request.variables.items()}
-        variables["tools"] = (
-            None if request.tools is None else adapter.tools(ledger.value(request.tools, None, "tools"))
-        )
+        variables["tools"] = tools
         variables["documents"] = (
             None if request.documents is None else ledger.value(request.documents, None, "documents")
         )
@@ -102,7 +101,7 @@ class Renderer:
         ]
         variables["messages"] = adapter.messages(traced)
         variables["add_generation_prompt"] = generate
-        text, generated = self.template.run(variables, Budget(ledger.values, sum(map(len, ledger.strings)), seconds))
+        text, generated = self.template.render(variables, ledger, request, seconds)
         return Rendering(text, ledger, roles, tuple(notes), generated), lost
 
     def _describe_losses(
