@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 from contextlib import suppress
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
@@ -13,10 +14,11 @@ from promptkit.model.bundled import BUNDLED
 from promptkit.model.description import AddedToken, Model, Vocabulary
 from promptkit.model.files import read_text
 from promptkit.prompt.chat_syntax import ChatSyntax
+from promptkit.render.plain_markers import find_plain_markers
 from promptkit.render.renderer import Renderer
 from promptkit.render.turn_syntax import TurnSyntax
 from promptkit.reply.detokenizer import TokenTexts
-from promptkit.spelling import MARKER, Atoms
+from promptkit.spelling import MARKER, Atoms, any_of
 from promptkit.template.template import ChatTemplate
 from promptkit.tokenizer import controls
 from promptkit.tokenizer.codec import Codec
@@ -61,6 +63,7 @@ class ChatModel:
         self.sources = description.templates if source is None else {"default": source}
         self._renderers: dict[str, Renderer] = {}
         self._remembered_syntax = lru_cache(_REMEMBERED_SYNTAXES)(self._derive_syntax)
+        self.plain_markers = lru_cache(_REMEMBERED_SYNTAXES)(self._derive_plain_markers)
         if source is not None:
             self.renderer("default")
 
@@ -116,9 +119,13 @@ class ChatModel:
         # A request id, say, that the template never reads must not cost a derivation.
         read = {name: value for name, value in variables.items() if name in renderer.template.names}
         with suppress(ValueError):  # a number too long to print
-            if len(key := json.dumps(read)) <= _MAX_REMEMBERED_LENGTH:
+            if len(key := json.dumps(read) if read else "{}") <= _MAX_REMEMBERED_LENGTH:
                 return self._remembered_syntax(renderer, key)
         return ChatSyntax(renderer, read, self.codec, self.end_ids)
+
+    def _derive_plain_markers(self, syntax: ChatSyntax) -> re.Pattern[str] | None:
+        markers = find_plain_markers(syntax.turns.prober, self.codec.control_pattern)
+        return any_of(markers) if markers else None
 
     def _derive_syntax(self, renderer: Renderer, variables: str) -> ChatSyntax:
         return ChatSyntax(renderer, json.loads(variables), self.codec, self.end_ids)

@@ -12,9 +12,10 @@ from promptkit.prompt.chat_syntax import ChatSyntax
 from promptkit.prompt.display import Kind, View
 from promptkit.render.turns import Turn, find_blocks, find_owners, find_turns
 from promptkit.request.messages import Request
-from promptkit.segments import Injection, Mark, Segment, Span
+from promptkit.segments import Injection, Mark, Parts, Segment, Span, marks_of
 from promptkit.template.rendering import Rendering
 from promptkit.tokenizer.offsets import offsets
+from promptkit.tokenizer.runs import AFTER_TEXT
 
 _STATE_VERSION = 1
 _STORED = (
@@ -30,7 +31,9 @@ class PromptData:
     model: ChatModel
     request: Request
     rendering: Rendering
-    marks: list[Mark]
+    parts: Parts
+    respelled: list[Span]
+    """The plain-text markers that are encoded one character at a time."""
     injections: tuple[Injection, ...]
     kept_as_text: list[tuple[int, Injection]]
     """The injections that reached the text, with their positions."""
@@ -74,6 +77,16 @@ class PromptData:
         return self.rendering.prefill_start not in (None, len(self.text))
 
     @cached_property
+    def marks(self) -> list[Mark]:
+        return marks_of(self.parts)
+
+    def ids_from(self, position: int) -> list[int]:
+        """The ids of the text from `position` on, for appending to ids that stand for the text before it."""
+        marks = [(start - position, end - position, token) for start, end, token in self.marks if start >= position]
+        respelled = [(max(start - position, 0), end - position) for start, end in self.respelled if end > position]
+        return self.model.codec.encode(self.text[position:], marks, AFTER_TEXT, respelled)
+
+    @cached_property
     def syntax(self) -> ChatSyntax:
         return self.model.syntax(bool(self.tools), self.variables)
 
@@ -87,11 +100,14 @@ class PromptData:
 
     @cached_property
     def offsets(self) -> list[Span]:
-        return offsets(self.model.codec, self.rendering.text, self.marks) if self.ids else []
+        return offsets(self.model.codec, self.text, self.marks, respelled=self.respelled) if self.ids else []
 
     @cached_property
     def assistant_mask(self) -> list[int]:
-        spans = self.trained or self.rendering.generated or [(turn.start, turn.end) for turn in self.turns]
+        spans = self.trained
+        if spans is None:
+            untrained = masks.untrained_messages(self.request.messages)
+            spans = masks.trained_spans(self.rendering, lambda: self.turns, untrained)
         return masks.mask_of(self.rendering, self.offsets, spans)
 
     @cached_property

@@ -6,6 +6,7 @@ from promptkit.errors import InjectionError
 from promptkit.prompt.chat_model import ChatModel
 from promptkit.prompt.data import PromptData
 from promptkit.request.options import BuildRequest
+from promptkit.segments import Injection, marks_of, parts_of
 from promptkit.template.rendering import Rendering
 from promptkit.tokenizer.codec import Codec
 from promptkit.trusted import Trusted
@@ -24,41 +25,65 @@ def render(model: ChatModel, request: BuildRequest, indices: Sequence[int] | Non
 
 
 def encode(model: ChatModel, request: BuildRequest, rendering: Rendering) -> PromptData:
+    """The final check, and the only way from a rendering to ids."""
     codec = model.codec
     if request.add_bos:
         rendering = _with_one_bos(rendering, model)
-    marks, kept_as_text = rendering.find_controls(codec.control_pattern)
-    spelled = [*rendering.injections_in_input(codec.control_pattern), *(injection for _, injection in kept_as_text)]
-    injections = tuple(dict.fromkeys(spelled))
-    if injections and request.raise_on_injection:
-        token, message = injections[0].token, injections[0].message
-        place = None if message is None else f"messages[{message}]"
-        subject = f"{place} spells" if place else "The tools, documents or template variables spell"
-        raise InjectionError(
-            f"{subject} the control token {token!r}. Remove it, wrap text of your own in promptkit.Trusted, "
-            "or pass on_injection='escape' to keep it as text.",
-            place=place,
-            token=token,
-        )
-    marks = codec.applicable(rendering.text, marks)
-    ids = codec.encode(rendering.text, marks) if codec.vocabulary.pieces else None
-    notes = rendering.notes + _lost_bytes(codec, rendering.text)
-    return PromptData(model, request, rendering, marks, injections, kept_as_text, notes, ids)
+    parts, kept_as_text = rendering.find_controls(codec.control_pattern)
+    injections = rendering.injections_in_input(codec.control_pattern)
+    notes, respelled = rendering.notes, []
+    if request.sealed:
+        markers = _spelled_markers(model, request, rendering)
+        respelled = [(start, start + len(injection.token)) for start, injection in markers]
+        kept_as_text += markers
+        notes += _hidden_matches(rendering)
+    if injections or kept_as_text:
+        injections = list(dict.fromkeys([*injections, *(injection for _, injection in kept_as_text)]))
+        if request.raise_on_injection:
+            raise _refusal(injections[0], codec)
+    if codec.lexicon.missing_bytes:
+        notes += _lost_bytes(codec, rendering.text)
+    parts = parts_of(rendering.text, codec.applicable(rendering.text, marks_of(parts)))
+    ids = codec.encode(rendering.text, marks_of(parts), respelled=respelled) if codec.vocabulary.pieces else None
+    return PromptData(model, request, rendering, parts, respelled, tuple(injections), kept_as_text, notes, ids)
+
+
+def _refusal(injection: Injection, codec: Codec) -> InjectionError:
+    place = None if injection.message is None else f"messages[{injection.message}]"
+    subject = f"{place} spells" if place else "The tools, documents or template variables spell"
+    kind = "control token" if injection.token in codec.controls else "marker"
+    return InjectionError(
+        f"{subject} the {kind} {injection.token!r}. Remove it, wrap text of your own in promptkit.Trusted, "
+        "or pass on_injection='escape' to keep it as text.",
+        place=place,
+        token=injection.token,
+    )
+
+
+def _spelled_markers(model: ChatModel, request: BuildRequest, rendering: Rendering) -> list[tuple[int, Injection]]:
+    markers = model.plain_markers(model.syntax(bool(request.tools), request.variables))
+    return rendering.find_spelled(markers) if markers else []
+
+
+def _hidden_matches(rendering: Rendering) -> tuple[str, ...]:
+    return tuple(
+        f"messages[{message}] holds {text!r:.100}, which the template searches for. The seal hid it."
+        for message, text in rendering.ledger.hidden_matches
+    )
 
 
 def _with_one_bos(rendering: Rendering, model: ChatModel) -> Rendering:
     bos = model.description.token_variables.get("bos_token", "")
     if bos not in model.codec.controls:
         return rendering
-    marks, _ = rendering.find_controls(model.codec.control_pattern)
+    parts, _ = rendering.find_controls(model.codec.control_pattern)
     written = 0
-    while marks[written : written + 1] == [(written * len(bos), (written + 1) * len(bos), bos)]:
+    while parts[2 * written : 2 * written + 2] == ["", bos]:
         written += 1
     return rendering.splice(0, written * len(bos), Trusted(bos))
 
 
 def _lost_bytes(codec: Codec, text: str) -> tuple[str, ...]:
-    missing = codec.lexicon.missing_bytes
-    encoded = text.encode() if missing else b""
-    lost = ", ".join(f"{byte:02X}" for byte in missing if byte in encoded)
+    encoded = text.encode()
+    lost = ", ".join(f"{byte:02X}" for byte in codec.lexicon.missing_bytes if byte in encoded)
     return (f"The vocabulary has no token for the bytes {lost}, so they were dropped, as in training.",) if lost else ()

@@ -1,5 +1,6 @@
 """The options of `build_prompt`: declared once, and checked into one value."""
 
+import datetime
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
@@ -7,7 +8,7 @@ from typing import Any, Literal, TypedDict
 
 from promptkit.errors import MessageError
 from promptkit.request.messages import Request, read_request
-from promptkit.request.shapes import ASSISTANT_ROLES
+from promptkit.request.shapes import ASSISTANT_ROLES, REASONING_KEYS
 
 
 class Options(TypedDict, total=False):
@@ -17,8 +18,8 @@ class Options(TypedDict, total=False):
     documents: Sequence[Any] | None
     add_generation_prompt: bool | None
     """By default, yes unless the last message is the assistant's."""
-    continue_final_message: bool
-    """Leave the last message open, trailing space included."""
+    continue_final_message: bool | str
+    """Leave the last message open, trailing space included. `"reasoning_content"` leaves its reasoning open."""
     chat_template_kwargs: Mapping[str, Any] | None
     """Template variables, such as `{"enable_thinking": False}`."""
     add_bos: bool
@@ -31,6 +32,10 @@ class Options(TypedDict, total=False):
     """Whether input that the template drops is an error, which is the default, or only a note."""
     max_prompt_tokens: int | None
     """Drop the oldest turns until the prompt fits."""
+    sealed: bool
+    """Hide what users and tools say from the template's searches, and respell markers that are plain text."""
+    date: datetime.date | str | None
+    """The day that the template takes for today, as a date or as `"2025-01-31"`."""
 
 
 @dataclass(slots=True)
@@ -71,7 +76,13 @@ def read_flag(name: str, value: Any) -> bool:
 def _read_options(request: BuildRequest, options: Options) -> None:
     check_names(options)
     request.generate = read_flag("add_generation_prompt", options.get("add_generation_prompt"))
-    request.leave_open = read_flag("continue_final_message", options.get("continue_final_message"))
+    request.sealed = read_flag("sealed", options.get("sealed"))
+    request.date = _read_date(options.get("date"))
+    open_field = options.get("continue_final_message")
+    if isinstance(open_field, str) and open_field in ("content", *REASONING_KEYS):
+        request.leave_open, request.open_field = True, open_field
+    else:
+        request.leave_open = read_flag("continue_final_message", open_field)
     request.add_bos = read_flag("add_bos", options.get("add_bos"))
     request.strict = read_flag("strict", options.get("strict", True))
     request.trusted_roles = _read_roles(options.get("trusted_roles", ()))
@@ -97,3 +108,12 @@ def _read_roles(given: Any) -> frozenset[str]:
     if not (is_list and all(isinstance(role, str) for role in roles)):
         raise MessageError.at("trusted_roles", f"must be a list of roles, such as ['assistant'], not {given!r:.60}.")
     return frozenset(roles)
+
+
+def _read_date(given: Any) -> datetime.date | None:
+    if given is None or isinstance(given, datetime.date):
+        return given
+    try:
+        return datetime.date.fromisoformat(given)
+    except (TypeError, ValueError):
+        raise MessageError.at("date", f"must be a day such as '2025-01-31', not {given!r:.40}.") from None

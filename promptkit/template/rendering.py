@@ -4,14 +4,18 @@ import re
 from collections.abc import Iterator, Sequence
 from copy import copy
 from functools import cached_property
+from itertools import accumulate
+from operator import mul
 from typing import Self
 
-from promptkit.segments import Injection, Mark, Segment, Span
+from promptkit.request.shapes import ASSISTANT_ROLES
+from promptkit.segments import Injection, Mark, Parts, Segment, Span, marks_of, parts_of
 from promptkit.template.ledger import Ledger, Origin
 from promptkit.template.traced import (
     TEMPLATE_CODE,
     UNKNOWN_CODE,
     Traced,
+    distrust,
     grant,
     is_trusted,
     lift,
@@ -71,35 +75,54 @@ class Rendering:
         spliced.prefill_start = None if self.prefill_start is None else moved(self.prefill_start)
         return spliced
 
-    def find_controls(self, controls: re.Pattern[str]) -> tuple[list[Mark], list[tuple[int, Injection]]]:
-        """The control tokens that trusted characters spell; and, with their places, those that others spell."""
+    def find_controls(self, controls: re.Pattern[str]) -> tuple[Parts, list[tuple[int, Injection]]]:
+        """The text, cut at the control tokens that trusted characters spell; and, with their places, the others.
+
+        `controls` has one group, around all of it.
+        """
         trust = self._codes
         if self.ledger.has_trusted_data:
             trust = trust.translate((TEMPLATE_CODE + UNKNOWN_CODE) * len(self.ledger.origins))
-        marks: list[Mark] = []
-        injections = []
-        for match in controls.finditer(self.text):
-            start, end = match.span()
-            if trust.count(TEMPLATE_CODE, start, end) == end - start:
-                marks.append((start, end, match[0]))
-            else:
-                injections.append((start, Injection(match[0], self.culprit(start, end))))
-        if injections:
-            # A match that took in data may have hidden a shorter one that the template wrote.
-            stretches = (controls.finditer(self.text, *run.span()) for run in _TRUSTED_RUN.finditer(trust))
-            marks = [(*match.span(), match[0]) for stretch in stretches for match in stretch]
-        return marks, injections
+        parts = re.split(f"({controls.pattern})" if not controls.groups else controls, self.text)
+        ends = list(accumulate(map(len, parts)))
+        in_tokens = "".join(map(trust.__getitem__, map(slice, ends[::2], ends[1::2])))
+        if in_tokens.count(TEMPLATE_CODE) == len(in_tokens):
+            return parts, []
+        injections = [
+            (start, Injection(token, self.culprit(start, end)))
+            for start, end, token in marks_of(parts)
+            if trust.count(TEMPLATE_CODE, start, end) < end - start
+        ]
+        # A match that took in data may have hidden a shorter one that the template wrote.
+        stretches = (controls.finditer(self.text, *run.span()) for run in _TRUSTED_RUN.finditer(trust))
+        marks = [(*match.span(), match[0]) for stretch in stretches for match in stretch]
+        return parts_of(self.text, marks), injections
+
+    def find_spelled(self, markers: re.Pattern[str]) -> list[tuple[int, Injection]]:
+        """The plain-text markers that data has a part in. An assistant's own are left alone."""
+        found = []
+        for match in markers.finditer(self.text):
+            for at in range(*match.span()) if self.has_data(*match.span()) else ():
+                message = self.origin_at(at).message
+                if not self.is_trusted_at(at) and (message is None or self.roles[message] not in ASSISTANT_ROLES):
+                    found.append((match.start(), Injection(match[0], message)))
+                    break
+        return found
 
     def culprit(self, start: int, end: int) -> int | None:
         """The message of the first untrusted character in `[start:end]`."""
         return next(self.origin_at(at).message for at in range(start, end) if not self.is_trusted_at(at))
 
-    def injections_in_input(self, controls: re.Pattern[str]) -> Iterator[Injection]:
+    def injections_in_input(self, controls: re.Pattern[str]) -> list[Injection]:
         """A template's logic may consume a control token, so that it never reaches the text."""
+        found: list[Injection] = []
+        if not controls.search(self.ledger.all_text()):
+            return found
         for string in filter(controls.search, self.ledger.strings):
             if not is_trusted(code := string.origins[0]):
                 message = self.ledger.origins[number_of(code)].message
-                yield from (Injection(token, message) for token in dict.fromkeys(controls.findall(string)))
+                found += [Injection(token, message) for token in dict.fromkeys(controls.findall(string))]
+        return found
 
     def is_trusted_at(self, position: int) -> bool:
         return is_trusted(self._codes[position])
@@ -155,3 +178,19 @@ class Rendering:
             owner = message
         if first < end:
             yield Segment(self.text[first:end], "literal", owner)
+
+
+class Form:
+    """A text with holes. Whatever fills one is data."""
+
+    def __init__(self, between: Sequence[Traced], origins: Sequence[int]) -> None:
+        """`between` has one piece more than there are holes, and `origins` has each hole's."""
+        self._hole_codes = [distrust(" ", origin).origins for origin in origins]
+        self._texts = [""] * (2 * len(origins) + 1)
+        self._codes = self._texts.copy()
+        self._texts[::2], self._codes[::2] = map(plain, between), [piece.origins for piece in between]
+
+    def fill(self, values: list[str]) -> Traced:
+        texts, codes = self._texts.copy(), self._codes.copy()
+        texts[1::2], codes[1::2] = values, map(mul, self._hole_codes, map(len, values))
+        return traced("".join(texts), "".join(codes))

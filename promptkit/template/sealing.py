@@ -149,6 +149,10 @@ def _unmasked(text: Traced, name: str, result: Any, needle_length: int) -> Any:
     return type(result)(pieces)
 
 
+def _get(mapping: dict[Any, Any], key: Any, default: Any = None, /) -> Any:
+    return mapping[key] if _contains(key, mapping) else default
+
+
 def _replace(s: Any, old: Any, new: Any, count: int | None = None) -> Any:
     return keep(_search(text_of(s), "replace", text_of(old), text_of(new), -1 if count is None else count))
 
@@ -199,6 +203,9 @@ class SealedSandbox(Sandbox):
         if type(argument) is Traced and type(obj) is dict and argument in obj and not _contains(argument, obj):
             return self.undefined(obj=obj, name=plain(argument))
         return super().getitem(obj, argument)
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        return partial(_get, obj) if attribute == "get" and type(obj) is dict else Sandbox.getattr(self, obj, attribute)
 
     def string_method(self, text: Traced, name: str) -> Any:
         if name in _FINDING or name in _CUTTING:
