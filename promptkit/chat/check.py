@@ -7,10 +7,11 @@ from typing import Literal
 
 from promptkit.errors import ModelError, PromptkitError
 from promptkit.prompt.chat_model import ChatModel
+from promptkit.render.plain_markers import find_plain_markers
 from promptkit.render.renderer import Renderer
+from promptkit.render.steering import find_steering
 from promptkit.request import probes as p
 from promptkit.request.messages import Request
-from promptkit.spelling import MARKER
 
 _REPAIR = "For a GGUF file, `promptkit check MODEL --fix OUT.gguf` writes a repaired copy."
 
@@ -33,7 +34,12 @@ def check(model: ChatModel) -> list[Finding]:
     except PromptkitError as error:
         code = "broken-template" if model.sources else "no-template"
         return [*findings, Finding(code, "error", str(error), "Pass template= to load, or --template to the command.")]
-    return [*findings, *_template_findings(model, renderer), *_support_findings(model, renderer)]
+    return [
+        *findings,
+        *_template_findings(model, renderer),
+        *_steering_findings(model),
+        *_support_findings(model, renderer),
+    ]
 
 
 def write_repaired_copy(model: ChatModel, target: Path) -> None:
@@ -94,23 +100,38 @@ def _template_findings(model: ChatModel, renderer: Renderer) -> Iterator[Finding
             f"Turns end with {_listed(map(spell, undeclared))}, which the model does not declare as an end token.",
             f"Stop at builder.eog_ids, or add it to eos_token_id in generation_config.json. {_REPAIR}",
         )
-    chat = renderer.prober({}).text(p.ASKS, p.ANSWERS, p.FOLLOWS_UP, generate=True) or ""
-    with_tools = renderer.prober({}).text(p.ASKS, p.CALLS, p.RETURNS) or ""
-    unprotected = [
-        m for m in MARKER.findall(model.codec.control_pattern.sub(" ", chat + with_tools)) if not p.WORD.search(m)
-    ]
-    if unprotected or not model.codec.control_pattern.search(chat.partition(p.QUESTION)[2]):
+    prober, controls = renderer.prober({}), model.codec.control_pattern
+    plain = find_plain_markers(prober, controls)
+    chat = prober.text(p.ASKS, p.ANSWERS, p.FOLLOWS_UP, generate=True) or ""
+    if plain or not controls.search(chat.partition(p.QUESTION)[2]):
         named = (
-            f"These markers are plain text in this vocabulary: {_listed(unprotected)}."
-            if unprotected
+            f"These markers are plain text in this vocabulary: {_listed(plain)}."
+            if plain
             else "Only plain text divides the turns."
         )
         yield Finding(
             "plain-text-marker",
             "warning",
             f"{named} Data can spell the same, so they cannot be protected.",
-            "Check that the template is this model's. If so, filter such text out of untrusted input yourself.",
+            "Check that the template is this model's. If so, sealed=True with on_injection='raise' refuses them.",
         )
+
+
+def _steering_findings(model: ChatModel) -> Iterator[Finding]:
+    steering: dict[str, list[str]] = {}
+    for renderer in model.working_renderers:
+        for role, words in find_steering(renderer).items():
+            steering.setdefault(role, []).extend(words)
+    if steering:
+        ways = "; ".join(f"a {role} message with {_listed(map(repr, words))}" for role, words in steering.items())
+        yield Finding(
+            "steerable",
+            "warning",
+            f"The template searches what messages say, so their words can steer it: {ways}.",
+            "Pass sealed=True to build_prompt, or --sealed to a command, and write your own switches as Trusted text.",
+        )
+    else:
+        yield Finding("supports-any-text", "info", "No words were found that steer the template.", "Nothing to fix.")
 
 
 def _support_findings(model: ChatModel, renderer: Renderer) -> Iterator[Finding]:
