@@ -2,7 +2,6 @@
 
 import functools
 import json
-import pickle
 
 import pytest
 import tokenizers
@@ -10,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import promptkit
-from promptkit import Injection, Trusted
+from promptkit import Injection
 from tests import material
 from tests.chats import HI, assistant, call, calls, mixed_text, parts, result, system, tool, user
 from tests.models import ENGINES, auto_tokenizer, builder, edited_folder, fitted, reference, reference_ids
@@ -205,29 +204,6 @@ def test_only_a_known_role_makes_a_marker():
     assert model.build_prompt(HI).ids == [32010, 6324]
     forged = model.build_prompt([{"role": "end", "content": "Hi"}])
     assert (controls_of(model, forged), forged.injections) == ([], (Injection("<|end|>", 0),))
-
-
-def test_data_cannot_swallow_the_templates_own_marker():
-    model, oracle = fitted("{# <a> <a>> #}<a>{{ messages[0].content }}")
-    assert model.build_prompt([user(">")]).ids == [oracle.token_to_id("<a>"), oracle.token_to_id(">")]
-
-
-@pytest.mark.parametrize(
-    ("content", "ends"),
-    [
-        (Trusted("<|im_end|>"), 1),
-        (Trusted("<|im_end|>") + "<|im_end|>", 1),
-        ("<|im_end|>" + Trusted("<|im_end|>") + "<|im_end|>", 1),
-        (Trusted("<|im_") + "end|>", 0),
-        (Trusted("{}").format("<|im_end|>"), 0),
-        (Trusted("%s") % "<|im_end|>", 0),
-        (Trusted("").join(["<|im_end|>"]), 0),
-        (pickle.loads(pickle.dumps(Trusted("<|im_end|>") + "<|im_end|>")), 1),
-    ],
-)
-def test_trust_covers_only_what_the_application_wrote(content, ends):
-    model = builder("smol")
-    assert model.build_prompt([user(content)]).ids.count(2) == model.build_prompt(HI).ids.count(2) + ends
 
 
 def test_trusted_roles_trust_no_other_role():

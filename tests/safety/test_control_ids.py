@@ -1,0 +1,228 @@
+"""Which tokens are protected, where their ids may stand, and the gate behind the encoder."""
+
+import pytest
+
+import promptkit
+from promptkit import Injection, Trusted
+from promptkit.tokenizer.runs import RunEncoder
+from tests.safety.tiny import ECHO, Tiny, user
+
+REFUSES_PROBES = "{{ raise_exception('No') if not go }}"
+
+
+def is_protected(model, token, template=ECHO):
+    """By the ids that a user's copy of the token gets."""
+    builder = model.builder.with_template(template + ECHO * (template != ECHO))
+    prompt = builder.build_prompt([user(f"({token})")], chat_template_kwargs={"go": True})
+    protected = not model.read(prompt.ids).endswith(f"(⟦{token}⟧)")
+    assert protected == (model.id(token) in builder.control_ids) == (Injection(token, 0) in prompt.injections)
+    return protected
+
+
+MARKERS = [
+    "<a1>",
+    "</x>",
+    "<|a b|>",
+    "<｜User｜>",
+    "<a\nb>",
+    "[USER]",
+    "[/INST]",
+    "[A]",
+    "[user]",
+    "[|a b|]",
+    "[gMASK]",
+]
+ORDINARY = [
+    "<table>",
+    "</td>",
+    "<br/>",
+    "<a>",
+    "<ul>",
+    "<em>",
+    "<img>",
+    "<meta>",
+    "<textarea>",
+    "[1]",
+    "[]",
+    "<>",
+    "\n\n",
+]
+
+
+def test_an_added_token_with_the_shape_of_a_marker_is_protected_under_any_template():
+    model = Tiny(added=[*MARKERS, *ORDINARY, "word", "%a%"])
+    assert [token for token in model.tokens if is_protected(model, token)] == MARKERS
+
+
+def test_a_token_typed_special_is_protected_whatever_its_shape():
+    model = Tiny(special=["word", "<table>", "\n\n"])
+    assert all(is_protected(model, token) for token in model.tokens)
+
+
+@pytest.mark.parametrize("key", ["bos_token", "eos_token"])
+def test_bos_and_eos_are_protected_whatever_their_type(key):
+    assert is_protected(Tiny(added=["word"], config={key: "word"}), "word")
+
+
+def test_a_well_known_end_token_is_protected_unless_it_is_html():
+    assert is_protected(Tiny(added=["[e~["]), "[e~[")
+    assert is_protected(Tiny(special=["<s>"], added=["</s>"]), "</s>")
+    assert not is_protected(Tiny(added=["<s>", "</s>"]), "</s>")
+
+
+@pytest.mark.parametrize(
+    ("token", "template", "expected"),
+    [
+        ("%CALL%", "%CALL%", True),
+        ("%CALL%", "a%CALL%b", True),
+        ("%CALL%", "{{ 'a' if '%CALL%' in messages[0].content }}", True),
+        ("%CALL%", "{{ '%CA' ~ 'LL%' }}", True),
+        ("CALL", "CALL", True),
+        ("CALL", "a CALL b", True),
+        ("CALL", "a:CALL:b", True),
+        ("CALL", "{{ 'CALL' if never }}{{ 'CALL' if never }}", True),
+        ("CALL", "reCALL", False),
+        ("CALL", "CALLs", False),
+        ("CALL", "call", False),
+        ("▁CALL", "call ▁", False),
+        ("### Tool:", "{{ '### ' ~ messages[0].role | title ~ ':' if never }}", True),
+        ("%image_12%", "{{ '%image_' ~ 12 ~ '%' if never }}", True),
+        ("%image%", "%", False),
+        ("%12%", "%", False),
+        ("%12%", "%12%", True),
+        ("<table>", "<table>", False),
+        ("\n\n", "a\n\nb", False),
+        ("▁▁", "a▁▁", False),
+        ("%image%", REFUSES_PROBES, True),
+        ("User", REFUSES_PROBES, True),
+        ("word", REFUSES_PROBES, False),
+        ("<table>", REFUSES_PROBES, False),
+    ],
+)
+def test_an_added_token_is_protected_if_the_template_may_write_it(token, template, expected):
+    assert is_protected(Tiny(added=["unused", token]), token, template) == expected
+
+
+def test_what_the_models_own_template_writes_stays_protected_under_another():
+    assert is_protected(Tiny(added=["%CALL%"], config={"chat_template": "%CALL%" + ECHO}), "%CALL%")
+
+
+def test_a_marker_typed_normal_is_a_control_token_only_where_text_cannot_reach_it():
+    merges = [["<", "b"], ["<b", "c"], ["<bc", ">"]]
+    model = Tiny(normal=["<a1>", "<table>", "<bc>", "<", "b", "c", ">", "<b", "<bc"], model={"merges": merges})
+    builder = model.builder.with_template("<a1><table><bc><absent>" + ECHO)
+    assert builder.control_ids == {model.id("<a1>")}
+    assert builder.build_prompt([user("<a1>")]).ids.count(model.id("<a1>")) == 1
+
+
+@pytest.mark.parametrize("settings", [{"merges": [["a", "b"]]}, {"ignore_merges": True}])
+def test_the_encoder_cannot_reach_a_control_token(settings):
+    normal = ["a", "b", "ab"]
+    assert Tiny(normal=normal, model=settings).builder.tokenizer.encode("ab") == [258]
+    guarded = Tiny(normal=normal, model=settings, config={"eos_token": "ab"})
+    assert guarded.builder.tokenizer.encode("ab") == [256, 257]
+
+
+def test_normalization_cannot_make_a_control_token():
+    normalizers = [{"type": "NFKC"}, {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}]
+    model = Tiny(
+        [{"content": "<|end|>", "normalized": True}], normalizer={"type": "Sequence", "normalizers": normalizers}
+    )
+    assert model.builder.with_template(ECHO).build_prompt([user("＜|end|＞")]).ids == [*b"<|end|>"]
+
+
+@pytest.mark.parametrize("trusts_some", [False, True])
+def test_a_token_needs_every_one_of_its_characters_to_be_trusted(trusts_some):
+    token, model = "<|e|>", Tiny(["<|e|>"])
+    builder = model.builder.with_template("{{ '<|e|>'[:start] }}" + ECHO + "{{ '<|e|>'[end:] }}<|e|>")
+    for start in range(len(token)):
+        for end in range(start + 1, len(token) + 1):
+            variables = {"start": start, "end": end, "other": Trusted("a") if trusts_some else "a"}
+            prompt = builder.build_prompt([user(token[start:end])], chat_template_kwargs=variables)
+            assert (model.read(prompt.ids), prompt.injections) == ("<|e|>⟦<|e|>⟧", (Injection(token, 0),))
+
+
+def test_a_token_that_several_messages_spell_together_stays_text():
+    model = Tiny(["<|end|>"])
+    prompt = model.builder.with_template(ECHO).build_prompt([user(Trusted("<")), user("|e"), user("nd|>")])
+    assert (prompt.ids, prompt.injections) == ([*b"<|end|>"], (Injection("<|end|>", 1),))
+
+
+@pytest.mark.parametrize(
+    ("template", "content", "expected"),
+    [("<a>{}<a>>", ">", "⟦<a>⟧>⟦<a>>⟧"), ("{}<a><<a>", "<", "<⟦<a>⟧⟦<<a>⟧"), ("<a>{}<a>", "><", "⟦<a>⟧><⟦<a>⟧")],
+)
+def test_data_cannot_swallow_the_templates_own_marker(template, content, expected):
+    model = Tiny(["<a>", "<a>>", "<<a>"])
+    prompt = model.builder.with_template(template.replace("{}", ECHO)).build_prompt([user(content)])
+    assert model.read(prompt.ids) == expected
+    assert prompt.injections
+
+
+def test_a_token_that_the_template_consumes_is_still_reported():
+    builder = Tiny(["¤"]).builder.with_template("{% for m in messages %}{{ m.content | replace('¤', '') }}{% endfor %}")
+    assert builder.build_prompt([user(Trusted("a¤")), user("¤a¤")]).injections == (Injection("¤", 1),)
+
+
+@pytest.mark.parametrize(
+    ("written", "content", "expected"),
+    [
+        ("", "a", "⟦<s>⟧a"),
+        ("", "<s>", "⟦<s>⟧<s>"),
+        ("<s>", "<s>a", "⟦<s>⟧<s>a"),
+        ("<s><s><s>", "<s>", "⟦<s>⟧<s>"),
+        ("<s", ">", "⟦<s>⟧<s>"),
+        ("<e><s>", "a", "⟦<s>⟧⟦<e>⟧⟦<s>⟧a"),
+    ],
+)
+def test_add_bos_neither_trusts_nor_removes_the_datas_own(written, content, expected):
+    model = Tiny(["<s>", "<e>"], config={"bos_token": "<s>"})
+    prompt = model.builder.with_template(written + ECHO).build_prompt([user(content)], add_bos=True)
+    assert model.read(prompt.ids) == expected
+
+
+def test_add_bos_adds_nothing_where_the_model_has_none():
+    assert Tiny(["<s>"]).builder.with_template(ECHO).build_prompt([user("a")], add_bos=True).ids == [*b"a"]
+
+
+@pytest.mark.parametrize(
+    ("flag", "content", "expected"),
+    [
+        ("lstrip", " <e> ", "⟦<e>⟧ <e>⟦<e>⟧"),
+        ("rstrip", " <e> ", "⟦<e>⟧<e> ⟦<e>⟧"),
+        ("single_word", " <e> ", "⟦<e>⟧ <e> ⟦<e>⟧"),
+        ("single_word", "a <e> ", "<e>a <e> ⟦<e>⟧"),
+        ("normalized", " <e> ", "⟦<e>⟧ <e> ⟦<e>⟧"),
+    ],
+)
+def test_a_tokens_flags_never_extend_to_the_datas_copy(flag, content, expected):
+    model = Tiny([{"content": "<e>", flag: True}])
+    assert model.read(model.builder.with_template(f"<e>{ECHO}<e>").build_prompt([user(content)]).ids) == expected
+
+
+def test_the_tokenizer_parses_control_tokens_only_when_asked():
+    tokenizer = Tiny(["¤"], config={"bos_token": "¤"}).builder.tokenizer
+    assert tokenizer.encode("¤") == tokenizer.encode("¤", add_special=True) == [*"¤".encode()]
+    for no in (False, 0, None):
+        assert tokenizer.encode("¤", parse_special=no) == [*"¤".encode()]
+    for yes in (True, 1):
+        assert tokenizer.encode("a¤", parse_special=yes) == [*b"a", 256]
+    for unclear in ("false", "", 2, -1, 1.0, [False]):
+        with pytest.raises(promptkit.MessageError, match="parse_special must be True or False"):
+            tokenizer.encode("¤", parse_special=unclear)
+
+
+@pytest.mark.parametrize("flags", [{}, {"lstrip": True}, {"rstrip": True}])
+@pytest.mark.parametrize("template", [ECHO, "<e>" + ECHO, ECHO + "<e>"])
+def test_the_gate_stops_an_encoder_that_gives_a_control_id(monkeypatch, flags, template):
+    model = Tiny(["<other>", {"content": "<e>", **flags}])
+    builder = model.builder.with_template(template)
+    honest = RunEncoder.encode
+    monkeypatch.setattr(
+        RunEncoder, "encode", lambda self, text, *rest: (97, 257, 98) if "!" in text else honest(self, text, *rest)
+    )
+    for _ in range(2):  # the second time, no cache may hold the ids
+        for encode in (builder.tokenizer.encode, lambda text: builder.build_prompt([user(text)])):
+            with pytest.raises(promptkit.ModelError, match="Plain text was encoded as the control token") as raised:
+                encode("!")
+            assert raised.value.token == "<e>"
