@@ -1,0 +1,70 @@
+"""Trust is granted in one function, and the few lines that can reach it are known."""
+
+import ast
+import re
+from functools import cache
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+PACKAGE = ROOT / "promptkit"
+
+
+@cache
+def sources():
+    return {path.relative_to(PACKAGE).as_posix(): path.read_text(encoding="utf-8") for path in PACKAGE.rglob("*.py")}
+
+
+def files_with(word, is_match):
+    """The files in which `is_match` holds for a node. Only those that spell `word` are parsed."""
+    spelling = (name for name, source in sources().items() if re.search(rf"\b(?:{word})\b", source))
+    return {name for name in spelling if any(map(is_match, ast.walk(ast.parse(sources()[name]))))}
+
+
+def name_of(node):
+    return getattr(node, "id", None) or getattr(node, "attr", None) or getattr(node, "name", None)
+
+
+def using(*names):
+    return files_with("|".join(names), lambda node: name_of(node) in names)
+
+
+def calling(*names):
+    return files_with("|".join(names), lambda node: isinstance(node, ast.Call) and name_of(node.func) in names)
+
+
+def outside_template(files):
+    return {name for name in files if not name.startswith("template/")}
+
+
+def safety_files():
+    page = (ROOT / "docs/internals.md").read_text(encoding="utf-8")
+    section = page.partition("## The safety files")[2].partition("\n#")[0]
+    return re.findall(r"^\| `(\S+\.py)`", section, re.MULTILINE)
+
+
+def test_only_the_template_package_grants_trust():
+    assert "template/compiler.py" in using("grant")
+    assert outside_template(using("grant")) == set()
+
+
+def test_only_the_template_package_handles_the_codes_of_origins():
+    assert outside_template(using("TEMPLATE_CODE", "uniform", "_codes") | calling("traced", "Traced")) == set()
+    stores = files_with(
+        "origins",
+        lambda node: name_of(node) == "origins" and isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store),
+    )
+    assert "template/traced.py" in stores
+    assert outside_template(stores) == set()
+
+
+def test_the_library_itself_makes_trusted_text_only_where_it_is_known_to():
+    assert calling("Trusted") == {
+        "request/values.py",  # a copy of the caller's own
+        "prompt/pipeline.py",  # the BOS of add_bos
+        "training/samples.py",  # the end token of a turn
+        "chat/conversation.py",  # the first messages, in a role that the caller trusts
+    }
+
+
+def test_every_file_that_grants_trust_is_a_safety_file():
+    assert using("grant", "TEMPLATE_CODE") <= set(safety_files()) <= sources().keys()
