@@ -87,7 +87,7 @@ def markers_in(source):
 
 
 @lru_cache(maxsize=4)
-def fitted(source):
+def fitted(source, plans=True):
     """A builder and its oracle: a vocabulary of single bytes, with a token for each of the template's markers."""
     alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
     oracle = tokenizers.Tokenizer(tokenizers.models.BPE({symbol: i for i, symbol in enumerate(alphabet)}, []))
@@ -97,7 +97,7 @@ def fitted(source):
     with tempfile.TemporaryDirectory() as folder:
         oracle.save(f"{folder}/tokenizer.json")
         Path(folder, "tokenizer_config.json").write_text(json.dumps({"chat_template": source, **TOKENS}))
-        return promptkit.load(folder), oracle
+        return promptkit.load(folder, plans=plans), oracle
 
 
 def edited_folder(folder, name, tokenizer=None, config=None):

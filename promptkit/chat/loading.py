@@ -11,7 +11,7 @@ from promptkit.errors import ModelError
 from promptkit.model.sources import read_model
 from promptkit.prompt.chat_model import ChatModel, Source, TemplateChoice, modelless, template_source
 from promptkit.prompt.prompt import Prompt
-from promptkit.request.options import Options
+from promptkit.request.options import Options, read_flag
 
 MODEL_VARIABLE = "PROMPTKIT_MODEL"
 
@@ -22,6 +22,7 @@ def load(
     template: TemplateChoice | None = None,
     revision: str | None = None,
     engine: Literal["python", "native"] = "python",
+    plans: bool = True,
 ) -> PromptBuilder:
     """A builder for a model.
 
@@ -32,10 +33,11 @@ def load(
             templates or of a bundled one.
         revision: the branch, tag or commit of a Hub id.
         engine: `"native"` gives the same ids from a compiled library, which is the `fast` extra.
+        plans: whether to remember how requests of one shape are rendered. The prompts are the same either way.
     """
     if engine not in ("python", "native"):
         raise ModelError(f"engine must be 'python' or 'native', not {engine!r:.40}.")
-    builder = PromptBuilder(ChatModel(read_model(model, revision), native=engine == "native"))
+    builder = PromptBuilder(ChatModel(read_model(model, revision), engine == "native", read_flag("plans", plans)))
     return builder if template is None else builder.with_template(template)
 
 

@@ -15,6 +15,7 @@ from promptkit.model.description import AddedToken, Model, Vocabulary
 from promptkit.model.files import read_text
 from promptkit.prompt.chat_syntax import ChatSyntax
 from promptkit.render.plain_markers import find_plain_markers
+from promptkit.render.plans import Plans
 from promptkit.render.renderer import Renderer
 from promptkit.render.turn_syntax import TurnSyntax
 from promptkit.reply.detokenizer import TokenTexts
@@ -52,10 +53,16 @@ class ChatModel:
     """Everything here is worked out when first needed, and is the same whichever thread does it."""
 
     def __init__(
-        self, description: Model, native: bool = False, source: str | None = None, own: "ChatModel | None" = None
+        self,
+        description: Model,
+        native: bool = False,
+        plans: bool = True,
+        source: str | None = None,
+        own: "ChatModel | None" = None,
     ) -> None:
         """`source` overrides the model's templates. `own` is the model with those, whose vocabulary is shared."""
         self.description, self.native, self.source = description, native, source
+        self.plans: dict[Renderer, Plans] | None = {} if plans else None
         self._own = None if source is None else own or ChatModel(description, native)
         self.base: Codec = (
             self._own.base if self._own else Codec.of(description.vocabulary, description.end_ids, native)
@@ -68,12 +75,11 @@ class ChatModel:
             self.renderer("default")
 
     def with_template(self, choice: TemplateChoice) -> "ChatModel":
-        return ChatModel(
-            self.description, self.native, template_source(choice, self.description.templates), self._own or self
-        )
+        source = template_source(choice, self.description.templates)
+        return ChatModel(self.description, self.native, self.plans is not None, source, self._own or self)
 
-    def __reduce__(self) -> tuple[type["ChatModel"], tuple[Model, bool, str | None]]:
-        return ChatModel, (self.description, self.native, self.source)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ChatModel, (self.description, self.native, self.plans is not None, self.source)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "ChatModel":
         return self  # nothing that a caller can see of it ever changes
@@ -107,7 +113,10 @@ class ChatModel:
 
     def renderer(self, name: str) -> Renderer:
         if name not in self._renderers:
-            self._renderers[name] = Renderer(ChatTemplate(self.sources[name], self.description.token_variables))
+            renderer = Renderer(ChatTemplate(self.sources[name], self.description.token_variables))
+            if self.plans is not None:
+                self.plans[renderer] = Plans(renderer)
+            self._renderers[name] = renderer
         return self._renderers[name]
 
     def renderer_for(self, has_tools: bool) -> Renderer:

@@ -19,6 +19,8 @@ def build(model: ChatModel, request: BuildRequest, indices: Sequence[int] | None
 
 def render(model: ChatModel, request: BuildRequest, indices: Sequence[int] | None = None) -> Rendering:
     renderer = model.renderer_for(bool(request.tools))
+    if model.plans and indices is None and (planned := model.plans[renderer].render(request)):
+        return planned
     return renderer.render(
         request, indices, generate=request.generate, leave_open=request.leave_open, strict=request.strict
     )
