@@ -5,9 +5,9 @@ framing shows where a header ends and where a terminator stands.
 """
 
 import re
-from bisect import bisect_left
 from collections import deque
 from dataclasses import dataclass
+from itertools import pairwise
 
 from promptkit.errors import TemplateError
 from promptkit.render.turn_syntax import Header, TurnSyntax
@@ -71,6 +71,7 @@ class _TurnFinder:
         self._rendering, self._turn_syntax, self._text = rendering, turn_syntax, rendering.text
         self._roles = rendering.roles
         self._order = list(rendering.roles)
+        self._previous_roles = {message: self._roles[before] for before, message in pairwise(self._order)}
         self._turns: list[Turn] = []
         self._position = 0
 
@@ -90,14 +91,10 @@ class _TurnFinder:
             self._add_wordless(message, len(self._text))
         return self._turns
 
-    def _previous_role(self, message: int) -> str | None:
-        at = bisect_left(self._order, message)
-        return self._roles[self._order[at - 1]] if at else None
-
     def _add(self, block: Block, limit: int) -> None:
         assert block.message is not None and block.first_word is not None
         resumes = bool(self._turns) and self._turns[-1].message == block.message
-        previous = "tool" if resumes else self._previous_role(block.message)
+        previous = "tool" if resumes else self._previous_roles.get(block.message)
         header = self._turn_syntax.find_header(self._text, self._position, block.first_word, previous)
         if header:
             start = header.supplied_end
@@ -118,7 +115,7 @@ class _TurnFinder:
         self._position = end
 
     def _add_wordless(self, message: int, limit: int) -> None:
-        header = self._turn_syntax.find_header(self._text, self._position, limit, self._previous_role(message))
+        header = self._turn_syntax.find_header(self._text, self._position, limit, self._previous_roles.get(message))
         if header:
             end, terminator = self._find_end(header.supplied_end, limit)
             if terminator or limit == len(self._text):
