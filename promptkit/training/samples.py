@@ -1,187 +1,155 @@
-"""Training samples: each assistant turn once, in the context that it would really have."""
+"""Training samples: a chat whole, or each assistant turn in the context that it would really have."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from bisect import bisect_left
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
+from typing import cast
 
 from promptkit.errors import MessageError, PromptTooLongError, TemplateError
-from promptkit.prompt import pipeline
+from promptkit.prompt import masks
 from promptkit.prompt.chat_model import ChatModel
 from promptkit.prompt.data import PromptData
 from promptkit.prompt.fitting import build_within_budget
-from promptkit.render.losses import visible_length
-from promptkit.render.turn_syntax import TurnSyntax
-from promptkit.render.turns import Turn, find_turns
+from promptkit.render.turns import find_blocks, find_turns
 from promptkit.request.options import BuildRequest
-from promptkit.request.shapes import ASSISTANT_ROLES
+from promptkit.request.shapes import ASSISTANT_ROLES, SYSTEM_ROLES
 from promptkit.segments import Span
 from promptkit.template.rendering import Rendering
-from promptkit.trusted import Trusted
-
-_ALWAYS_VERIFIED = 16
-_ADVICE = (
-    "Put reasoning in reasoning_content and calls in tool_calls, or, if the data is your own, "
-    "pass trusted_roles=('assistant',)."
-)
+from promptkit.training.choices import History, Train, check_choice
+from promptkit.training.merging import merged_samples
+from promptkit.training.turn_writer import Sample, TurnWriter, refuse_trained_markers
 
 
-@dataclass
-class _Sample:
-    rendering: Rendering
-    spans: list[Span]
+def trained_messages(request: BuildRequest, train: Train, untrained: Collection[int]) -> list[int]:
+    answers = [index for index, message in enumerate(request.messages) if message["role"] in ASSISTANT_ROLES]
+    return [index for index in (answers[-1:] if train == "last" else answers) if index not in untrained]
 
 
-def training_samples(model: ChatModel, request: BuildRequest) -> list[PromptData]:
+def training_samples(
+    model: ChatModel, request: BuildRequest, train: Train = "all", history: History = "template"
+) -> list[PromptData]:
+    check_choice("train", train, Train)
+    check_choice("history", history, History)
+    trained = trained_messages(request, train, masks.untrained_messages(request.messages))
+    return turn_samples(model, request, trained, history)
+
+
+def turn_samples(model: ChatModel, request: BuildRequest, trained: list[int], history: History) -> list[PromptData]:
+    """Samples that train the messages at `trained`, each after its generation prompt."""
     if request.leave_open:
         raise MessageError("A training sample ends with a whole turn, so continue_final_message does not apply.")
-    roles = [message["role"] for message in request.messages]
-    request = replace(request, generate=False)
-    whole = build_within_budget(model, request)
-    kept = list(whole.rendering.roles)
+    dropped = _dropped_for_budget(model, request)
+    kept = sorted(set(range(len(request.messages))).difference(dropped))
     # Nothing prompts a model to speak first, so an opening greeting is only context.
-    ends = [at + 1 for at, index in enumerate(kept) if at and roles[index] in ASSISTANT_ROLES]
-    if not ends:
+    answers = [index for index in kept[1:] if request.messages[index]["role"] in ASSISTANT_ROLES]
+    trained = sorted(set(answers).intersection(trained))
+    if not trained:
         return []
-    maker = _SampleMaker(model, request, kept, whole.syntax.turns)
-    samples = [maker.finish(sample) for sample in maker.samples(ends)]
-    for data in samples:
-        data.dropped = whole.dropped
-    return samples
-
-
-class _SampleMaker:
-    def __init__(self, model: ChatModel, request: BuildRequest, kept: list[int], turn_syntax: TurnSyntax) -> None:
-        self._model, self._request, self._kept, self._turn_syntax = model, request, kept, turn_syntax
-
-    def samples(self, ends: list[int]) -> Iterator[_Sample]:
-        """`ends` gives the number of messages up to and with each assistant turn."""
-        if len(ends) > _ALWAYS_VERIFIED and (single := self._single_sample(ends)):
-            yield single
-            return
-        sample = self._last_turn(ends[0])
-        for end in ends[1:]:
-            longer = self._last_turn(end)
-            if _extends(longer, sample):
-                longer.spans[:0] = sample.spans
-            else:
-                yield sample
-            sample = longer
-        yield sample
-
-    def _single_sample(self, ends: list[int]) -> _Sample | None:
-        """Spares a long conversation a render for each turn, if every turn shows intact and spot checks agree."""
-        last = self._last_turn(ends[-1])
-        turns = find_turns(last.rendering, self._turn_syntax)[-len(ends) :]
-        if [turn.message for turn in turns] != [self._kept[end - 1] for end in ends]:
-            return None
-        if _lossy_messages(last.rendering, self._turn_syntax) or not all(
-            self._is_as_generated(last.rendering, t) for t in turns
-        ):
-            return None
-        spots = {0, len(ends) - 2, *(1 << power for power in range((len(ends) - 2).bit_length()))}
-        if not all(_extends(last, self._last_turn(ends[spot])) for spot in spots):
-            return None
-        return _Sample(last.rendering, [(turn.start, turn.end) for turn in turns])
-
-    def _is_as_generated(self, rendering: Rendering, turn: Turn) -> bool:
-        prompted = turn.header is not None and rendering.text.endswith(turn.header.opening.prompt, 0, turn.start)
-        return prompted and self._is_end(turn.terminator)
-
-    def _is_end(self, text: str) -> bool:
-        token = self._model.codec.controls.get(text)
-        return token is not None and token.id in self._model.end_ids
-
-    def _last_turn(self, end: int) -> _Sample:
-        """The generation prompt, then the turn's body and an EOG."""
-        model, request, index = self._model, self._request, self._kept[end - 1]
-        finished = pipeline.render(model, request, self._kept[:end])
-        turn = next((turn for turn in find_turns(finished, self._turn_syntax) if turn.message == index), None)
-        if turn is None:
-            raise TemplateError(f"The template writes no turn for messages[{index}], so it cannot be trained on.")
-        if index in _lossy_messages(finished, self._turn_syntax):
-            raise TemplateError(
-                f"The template leaves out the reasoning of messages[{index}], so the sample would lose it. {_ADVICE}"
-            )
-        context = pipeline.render(model, replace(request, generate=True), self._kept[: end - 1])
-        start = self._body_start(finished, turn)
-        ending = "" if self._is_end(turn.terminator) else self._end_token(index)
-        # Origins are numbered in order, messages last, so the context's mean the same in the longer render.
-        rendering = finished.splice(turn.end, None, Trusted(ending)).splice(0, start, context[:])
-        rendering.generated = ()
-        return _Sample(rendering, [(len(context.text), len(rendering.text))])
-
-    def _body_start(self, finished: Rendering, turn: Turn) -> int:
-        """Past whatever the body repeats of the part of the generation prompt that its own header lacks."""
-        if turn.header is None:
-            return turn.start
-        atoms, text = self._turn_syntax.atoms, finished.text
-        extra = turn.header.opening.prompt[turn.header.supplied_end - turn.header.start :]
-        if not extra.strip() or not turn.header.opening.is_own:
-            return turn.start
-        last = next(reversed(atoms.markers(extra)), "")
-        at = text.find(last, turn.start, turn.end) if last else -1
-        if at < 0 or not finished.is_trusted_at(at):
-            return turn.start
-        if any(finished.has_data(each, each + 1) and not text[each].isspace() for each in range(turn.start, at)):
-            raise TemplateError(
-                f"The generation prompt already holds {last!r}, so the model could not write the reasoning of "
-                f"messages[{turn.message}]. Turn thinking on, as with chat_template_kwargs={{'enable_thinking': True}}."
-            )
-        return at + len(atoms.common_prefix(text[at : turn.end], extra[extra.rindex(last) :]))
-
-    def _end_token(self, index: int) -> str:
-        turn_syntax, model = self._turn_syntax, self._model
-        closing = (
-            turn_syntax.after_call if self._request.messages[index].get("tool_calls") else turn_syntax.after_answer
-        )
-        for text in (
-            closing.midway,
-            turn_syntax.after_answer.terminator,
-            turn_syntax.after_answer.midway,
-            model.description.token_variables.get("eos_token", ""),
-        ):
-            if self._is_end(text):
-                return text
-        raise TemplateError(
-            "The template writes no terminator and the model has no EOS token, so a turn cannot be ended."
-        )
-
-    def finish(self, sample: _Sample) -> PromptData:
-        data = pipeline.encode(self._model, self._request, sample.rendering)
-        shift = len(data.rendering.text) - len(sample.rendering.text)  # a BOS may have been added
-        data.trained = [(start + shift, end + shift) for start, end in sample.spans]
-        for position, injection in data.kept_as_text:
-            if any(start <= position < end for start, end in data.trained):
-                raise MessageError(
-                    f"messages[{injection.message}] spells the control token {injection.token!r}, and the model "
-                    f"would be trained to write it as plain text. {_ADVICE}",
-                    place=f"messages[{injection.message}]",
-                    token=injection.token,
-                )
-        if self._request.max_tokens is not None and len(data.ids) > self._request.max_tokens:
+    writer = TurnWriter(model, request, kept)
+    if history == "generated":
+        joined = _joined(writer, merged_samples(writer, [index for index in answers if index <= trained[-1]]))
+        samples: Iterable[Sample] = [Sample(joined.rendering, {index: joined.turns[index] for index in trained})]
+    else:
+        samples = merged_samples(writer, trained)
+    prompts = [writer.encode(sample.rendering, sample.spans) for sample in samples][::-1]
+    for data in prompts:
+        data.dropped = dropped
+        refuse_trained_markers(data)
+        if request.max_tokens is not None and len(data.ids) > request.max_tokens:
             raise PromptTooLongError(
-                f"A sample needs {len(data.ids)} tokens, and max_prompt_tokens is {self._request.max_tokens}.",
+                f"A sample needs {len(data.ids)} tokens, and max_prompt_tokens is {request.max_tokens}.",
                 needed=len(data.ids),
             )
+    return prompts
+
+
+def _dropped_for_budget(model: ChatModel, request: BuildRequest) -> tuple[int, ...]:
+    if request.max_tokens is None:
+        return ()
+    # What the template leaves out is judged where each sample is rendered.
+    return build_within_budget(model, replace(request, generate=False, strict=False)).dropped
+
+
+def _joined(writer: TurnWriter, samples: Iterator[Sample]) -> Sample:
+    """One sample of several, which come last first: each takes the place of its rewritten form in those after it."""
+    joined = later = next(samples)
+    for sample in samples:
+        cut = _end_of(max(sample.turns), later.rendering, writer)
+        shift = len(sample.rendering.text) - cut
+        moved = {index: [(a + shift, b + shift) for a, b in spans] for index, spans in joined.turns.items()}
+        joined, later = Sample(joined.rendering.splice(0, cut, sample.rendering[:]), sample.turns | moved), sample
+    return joined
+
+
+def _end_of(index: int, rendering: Rendering, writer: TurnWriter) -> int:
+    """Where the turn of `messages[index]` ends, if all that follows it is new."""
+    end = max((turn.end for turn in find_turns(rendering, writer.turn_syntax) if turn.message == index), default=0)
+    earlier = [block for block in find_blocks(rendering) if block.message is None or block.message < index]
+    if not end or any(b.start >= end and (b.message is None or b.first_word is not None) for b in earlier):
+        raise TemplateError(
+            f"The template moves text from before messages[{index}] to a later turn, so the history cannot be kept "
+            "as generated. Train a sample for each turn, with history='template' or --per-turn."
+        )
+    return end
+
+
+def whole_sample(model: ChatModel, request: BuildRequest, trained: list[int]) -> PromptData:
+    """The chat as its template writes it, but that the last trained turn ends in a stop."""
+    data = _whole_sample(model, request, trained)
+    if request.max_tokens and len(data.ids) > request.max_tokens:  # the stop was one too many
+        return _whole_sample(model, replace(request, max_tokens=request.max_tokens - 1), trained)
+    return data
+
+
+def _whole_sample(model: ChatModel, request: BuildRequest, trained: list[int]) -> PromptData:
+    untrained = {index for index, message in enumerate(request.messages) if message["role"] in ASSISTANT_ROLES}
+    untrained.difference_update(trained)
+    try:
+        data = build_within_budget(model, request)
+    except TemplateError:
+        if not trained or request.leave_open or request.messages[0]["role"] not in SYSTEM_ROLES:
+            raise
+        return _after_last_prompt(model, request, trained)
+    data.trained = spans = masks.trained_spans(data.rendering, lambda: data.turns, untrained)
+    kept = sorted(data.rendering.roles)
+    if not spans or request.leave_open:
         return data
+    writer = TurnWriter(model, request, kept)
+    if (end := _stop_within(data, spans[-1], writer)) is not None:
+        spans[-1] = (spans[-1][0], end)
+        return data
+    rendering, turns = writer.up_to(trained[-1])
+    stopped = writer.stopped(rendering, turns[-1])
+    *spans, (start, _) = masks.trained_spans(rendering, lambda: find_turns(rendering, writer.turn_syntax), untrained)
+    ended = writer.encode(stopped, [*spans, (start, len(stopped.text))])
+    ended.dropped = data.dropped
+    return ended
 
 
-def _extends(longer: _Sample, sample: _Sample) -> bool:
-    """Whether the longer one keeps the other as its history, and trains only after it."""
-    return longer.rendering.text.startswith(sample.rendering.text, 0, longer.spans[-1][0])
+def _after_last_prompt(model: ChatModel, request: BuildRequest, trained: list[int]) -> PromptData:
+    """For templates that write the system message only in a generation prompt."""
+    dropped = _dropped_for_budget(model, request)
+    writer = TurnWriter(model, request, sorted(set(range(len(request.messages))).difference(dropped)))
+    if trained[-1] in dropped:
+        raise PromptTooLongError(f"No trained turn fits in max_prompt_tokens, which is {request.max_tokens}.")
+    sample = writer.as_generated(trained[-1])
+    earlier = set(trained[:-1])
+    turns = [turn for turn in find_turns(sample.rendering, writer.turn_syntax) if turn.message in earlier]
+    data = writer.encode(sample.rendering, [*((turn.start, turn.end) for turn in turns), *sample.spans])
+    data.dropped = dropped
+    return data
 
 
-def _lossy_messages(rendering: Rendering, turn_syntax: TurnSyntax) -> set[int]:
-    """The assistant messages whose reasoning, in a field of its own or within the content, is not all there."""
-    has_reasoning, shows_reasoning, cut = set(), set(), set()
-    for number, (message, field, text) in enumerate(rendering.ledger.origins):
-        if message is None or rendering.roles[message] not in ASSISTANT_ROLES or not (text and text.strip()):
-            continue
-        printed = rendering.printed(number)
-        if field == "reasoning":
-            has_reasoning.add(message)
-            shows_reasoning.update([message] if printed else [])
-        elif field == "content" and visible_length(printed) < visible_length(text):
-            # A template that moves reasoning out of the content consumes only the markers around it.
-            markers = sum(map(len, turn_syntax.atoms.markers(text)))
-            cut.update([message] if markers and visible_length(printed) < visible_length(text) - markers else [])
-    return (has_reasoning - shows_reasoning) | cut
+def count_unstopped(data: PromptData) -> int:
+    """How many trained turns before the last end in a token that would not stop the model."""
+    writer = TurnWriter(data.model, cast(BuildRequest, data.request), [])
+    return sum(_stop_within(data, span, writer) is None for span in (data.trained or ())[:-1])
+
+
+def _stop_within(data: PromptData, span: Span, writer: TurnWriter) -> int | None:
+    """The end of the stop with which `span` ends, white space aside."""
+    start, end = span
+    end = start + len(data.text[start:end].rstrip())
+    at = bisect_left(data.marks, end, key=lambda mark: mark[1])
+    is_stopped = at < len(data.marks) and data.marks[at][1] == end and writer.is_stop(data.marks[at][2])
+    return end if is_stopped else None

@@ -4,7 +4,7 @@ import pytest
 
 import promptkit
 from tests import material
-from tests.chat.test_masks import AGENT, CHAT, CHAT_TEMPLATES, needed_tools, trained, with_reasoning
+from tests.prompt.test_masks import AGENT, CHAT, CHAT_TEMPLATES, needed_tools, trained, with_reasoning
 from tests.chats import HI, assistant, user
 from tests.models import builder, fitted, reference_ids, transformers_text
 

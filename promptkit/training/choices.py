@@ -1,0 +1,15 @@
+"""The options of training that are one of a few words."""
+
+from typing import Any, Literal, get_args
+
+from promptkit.errors import MessageError
+
+Shape = Literal["openai", "sharegpt", "alpaca", "prompt-completion", "preference"]
+Train = Literal["all", "last"]
+History = Literal["template", "generated"]
+Overflow = Literal["drop", "truncate", "error"]
+
+
+def check_choice(name: str, value: object, choices: Any) -> None:
+    if value not in get_args(choices):
+        raise MessageError.at(name, f"must be {' or '.join(map(repr, get_args(choices)))}, not {value!r:.40}.")
