@@ -1,0 +1,60 @@
+"""The values in a data set's row, as its columns really hold them."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from promptkit.errors import MessageError
+from promptkit.limits import MAX_DEPTH
+from promptkit.request.shapes import Json
+
+
+def parsed(value: Any, place: str) -> Any:
+    """Data sets keep nested values as JSON text wherever their format or their schema cannot hold them."""
+    if not isinstance(value, str):
+        return value
+    try:
+        return json.loads(value)
+    except (ValueError, RecursionError) as error:
+        is_python = value.lstrip("[ ").startswith(("{'", "'"))
+        advice = "It looks like Python's notation; write it with json.dumps." if is_python else f"It is {value!r:.60}."
+        raise MessageError.at(place, f"is text, and not valid JSON ({error}). {advice}") from None
+
+
+def listed(value: Any, place: str) -> list[Any]:
+    """A list, or a single object that stands for one. The list, or each item, may be JSON text."""
+    value = parsed(value, place)
+    if not isinstance(value, list | dict):
+        raise MessageError.at(place, f"must be a list, not {type(value).__name__}.")
+    return [parsed(item, f"{place}[{at}]") for at, item in enumerate(value)] if isinstance(value, list) else [value]
+
+
+def as_object(value: Any, place: str) -> Json:
+    if not isinstance(value, dict):
+        raise MessageError.at(place, f"must be an object, not {type(value).__name__}.")
+    return value
+
+
+def as_text(value: Any, place: str) -> str:
+    if not isinstance(value, str):
+        raise MessageError.at(place, f"must be text, not {type(value).__name__}.")
+    return value
+
+
+def as_flag(value: Any) -> bool | None:
+    """True or false, also as a spreadsheet spells them, or None for anything else."""
+    if isinstance(value, str):
+        return {"true": True, "false": False}.get(value.strip().lower())
+    return value if isinstance(value, bool) else None
+
+
+def plain(value: Any, drop_nulls: bool, depth: int = 0) -> Any:
+    """A copy in dicts and lists, where Ray and pandas give arrays. Nulls in a list are never padding."""
+    if isinstance(value, str) or depth > MAX_DEPTH:  # too deep a value is refused with the request
+        return value
+    if isinstance(value, Mapping):
+        items = value.items()
+        return {key: plain(item, drop_nulls, depth + 1) for key, item in items if item is not None or not drop_nulls}
+    if type(value).__module__ == "numpy":
+        value = value.tolist()
+    return [plain(item, drop_nulls, depth + 1) for item in value] if isinstance(value, list | tuple) else value
