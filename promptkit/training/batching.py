@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
-_IGNORED_LABEL = -100
+IGNORED_LABEL = -100
 
 
 def pad_batch(
@@ -41,7 +41,7 @@ def pad_batch(
             raise MessageError.at(f"prompts[{at}]", "is for another model than prompts[0]. Pad each model's apart.")
     pad_id = rows[0].pad_id if pad_id is None else pad_id
     shape = (len(rows), max(len(data.ids) for data in rows))
-    fills = {"input_ids": pad_id, "attention_mask": 0} | ({"labels": _IGNORED_LABEL} if labels else {})
+    fills = {"input_ids": pad_id, "attention_mask": 0} | ({"labels": IGNORED_LABEL} if labels else {})
     batch = {name: np.full(shape, fill, dtype=np.int64) for name, fill in fills.items()}
     pads_right = side == "right" or (side is None and labels)
     for row, data in enumerate(rows):
@@ -49,5 +49,5 @@ def pad_batch(
         batch["input_ids"][row, place] = data.ids
         batch["attention_mask"][row, place] = 1
         if labels:
-            batch["labels"][row, place] = np.where(data.assistant_mask, data.ids, _IGNORED_LABEL)
+            batch["labels"][row, place] = np.where(data.assistant_mask, data.ids, IGNORED_LABEL)
     return batch
