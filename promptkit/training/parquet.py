@@ -1,0 +1,102 @@
+"""Parquet, in and out. Importing this needs pyarrow."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from promptkit.errors import MessageError
+from promptkit.request.shapes import Json
+
+try:
+    import pyarrow as pa
+    from pyarrow import parquet
+except ImportError:
+    raise MessageError("Parquet needs pyarrow. Install promptkit with its `parquet` extra, or use JSONL.") from None
+
+_READ_ROWS, _GROUP_TOKENS = 256, 1_000_000
+_METADATA = {"promptkit.version": "1"}
+_TYPES = {
+    **dict.fromkeys(("input_ids", "labels", "prompt_ids", "chosen_ids", "rejected_ids"), pa.list_(pa.int32())),
+    "assistant_masks": pa.list_(pa.int8()),
+}
+
+
+def read_parquet(path: Path, file: IO[bytes]) -> Iterator[tuple[Json, int]]:
+    """Each row, and about how many of the file's bytes are done."""
+    try:
+        table, size, done = parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False), path.stat().st_size, 0
+        kind = pa.struct(list(table.schema_arrow))
+        for batch in table.iter_batches(_READ_ROWS, use_threads=False):
+            for row in batch.to_pylist():
+                done += 1
+                yield _as_written(row, kind), size * done // table.metadata.num_rows
+    except (pa.ArrowException, OSError, ValueError) as error:
+        cause = "a text in it cannot be decoded" if isinstance(error, UnicodeError) else f"{error!s:.200}"
+        raise MessageError(f"{path} is not a whole Parquet file ({cause}). Fetch or write it again.") from None
+
+
+def _as_written(value: Any, kind: Any) -> Any:
+    """A struct has the keys of every row's, with nulls for those that it lacked. JSON text keeps its own nulls."""
+    if value is None:
+        return None
+    if isinstance(value, str):
+        return json.loads(value) if getattr(kind, "extension_name", "") == "arrow.json" else value
+    if pa.types.is_struct(kind):
+        return {key: _as_written(item, kind.field(key).type) for key, item in value.items() if item is not None}
+    if pa.types.is_map(kind):
+        return {key: _as_written(item, kind.item_type) for key, item in value}
+    if isinstance(value, list) and hasattr(kind, "value_type"):
+        return [_as_written(item, kind.value_type) for item in value]
+    return value
+
+
+class ParquetTable:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._writer: Any = None
+        self._rows: list[Json] = []
+        self._tokens = 0
+
+    def write(self, rows: list[Json]) -> None:
+        self._rows += rows
+        self._tokens += sum(len(row[name]) for row in rows for name in row if name.endswith("_ids") and name in _TYPES)
+        if self._tokens >= _GROUP_TOKENS:
+            self.flush()
+
+    def flush(self) -> None:
+        rows, self._rows, self._tokens = self._rows, [], 0
+        if not rows:
+            return
+        try:
+            table = pa.table({name: pa.array([row[name] for row in rows], _TYPES.get(name)) for name in rows[0]})
+            if self._writer is None:
+                self._writer = parquet.ParquetWriter(self._path, table.schema.with_metadata(_METADATA))
+            schema = pa.unify_schemas([self._writer.schema, table.schema], promote_options="permissive")
+            if schema != self._writer.schema:
+                self._widen(schema)
+            self._writer.write_table(_converted(table, schema))
+        except (pa.ArrowException, ValueError, OverflowError) as error:
+            raise MessageError(f"A kept column has values that Parquet cannot hold ({error}). Write JSONL.") from None
+
+    def _widen(self, schema: Any) -> None:
+        """A kept column may show its type only late, as when its first values are all null."""
+        self._writer.close()
+        narrow = self._path.rename(self._path.with_name(f"{self._path.name}.narrow"))
+        self._writer = parquet.ParquetWriter(self._path, schema)
+        with parquet.ParquetFile(narrow) as written:
+            for group in range(written.num_row_groups):
+                self._writer.write_table(_converted(written.read_row_group(group), schema))
+        narrow.unlink()
+
+    def close(self) -> None:
+        if self._writer is not None:
+            self._writer.close()
+
+
+def _converted(table: Any, schema: Any) -> Any:
+    """By way of Python, since older releases of Arrow cannot cast a struct to one with more fields."""
+    pairs = zip(table.columns, schema.types, strict=True)
+    return pa.table(
+        [old if old.type == kind else pa.array(old.to_pylist(), kind) for old, kind in pairs], schema=schema
+    )
