@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple, cast
 
 from promptkit.errors import MessageError
 from promptkit.request.shapes import REASONING_KEYS, SPEAKERS, TOOL_ROLES, Json, Message, is_structured
+from promptkit.template.printing import Printed
 from promptkit.template.traced import Traced, concat, distrust, grant, number_of
 from promptkit.trusted import Trusted, pieces_of
 
@@ -39,8 +40,16 @@ class Ledger:
         """The origins of each tool call."""
         self.values = 0
         self.has_trusted_data = False
+        self.printed: Printed | None = None
         self.hidden_matches: dict[tuple[int, str], None] = {}
         """Under a seal, each message and what the template would have found in it."""
+
+    def copy(self) -> "Ledger":
+        """For a request that starts with the same values."""
+        ledger = Ledger()
+        ledger.origins, ledger.strings, ledger.values = self.origins.copy(), self.strings.copy(), self.values
+        ledger.has_trusted_data, ledger.printed = self.has_trusted_data, self.printed
+        return ledger
 
     def all_text(self) -> str:
         return "\0".join(self.strings)

@@ -3,12 +3,14 @@
 import json
 import re
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from json.encoder import encode_basestring, encode_basestring_ascii
-from typing import Any
+from typing import Any, NamedTuple
 
 from jinja2 import Environment
 from jinja2.sandbox import SandboxedFormatter
 
+from promptkit.bounded import BoundedDict
 from promptkit.limits import MAX_CHARACTERS, MAX_VALUES
 from promptkit.template.budget import Budget, current, keep_text, leaves, spend
 from promptkit.template.traced import (
@@ -28,6 +30,18 @@ _NUMBER_WIDTH = 8
 _PERCENT_FIELD = re.compile(
     r"%(?:\((?P<key>[^)]*)\))?(?P<options>[-#0 +]*[*\d]*(?:\.[*\d]*)?)[hlL]?(?P<kind>.?)", re.DOTALL
 )
+_PLAIN = (int, type(None))
+
+
+class Printed(NamedTuple):
+    """The JSON of values that many renders share, and that none can change."""
+
+    shared: dict[int, Any]
+    """By their ids, which stay theirs as long as they are held here."""
+    texts: BoundedDict[tuple[Any, ...], Traced]
+
+
+remembered: ContextVar[Printed | None] = ContextVar("remembered", default=None)
 
 
 def text_of(value: Any) -> Traced:
@@ -50,6 +64,17 @@ def tojson(
     value: Any, ensure_ascii: bool = False, indent: Any = None, separators: Any = None, sort_keys: bool = False
 ) -> Traced:
     """The filter as transformers defines it: key order and non-ASCII are kept, and HTML is not escaped."""
+    printed = remembered.get()
+    if printed is None or id(value) not in printed.shared or separators is not None or type(indent) not in _PLAIN:
+        return _tojson(value, ensure_ascii, indent, separators, sort_keys)
+    key = id(value), bool(ensure_ascii), indent, bool(sort_keys)
+    if (text := printed.texts.get(key)) is None:
+        text = _tojson(value, ensure_ascii, indent, None, sort_keys)
+        printed.texts.remember(key, text, 8 * len(text))
+    return text
+
+
+def _tojson(value: Any, ensure_ascii: bool, indent: Any, separators: Any, sort_keys: bool) -> Traced:
     strings, count = leaves(value, sort_keys)
     padding = sum(map(len, separators or ())) + (len(indent) if isinstance(indent, str) else indent or 0)
     check_length(sum(map(len, strings)) + count * (_NUMBER_WIDTH + padding))

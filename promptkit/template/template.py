@@ -1,6 +1,7 @@
 """A compiled chat template."""
 
 import traceback
+from contextvars import copy_context
 from functools import cache, lru_cache, partial
 from typing import Any
 
@@ -11,7 +12,7 @@ from promptkit.limits import MAX_TEMPLATE_BYTES
 from promptkit.request.messages import Request
 from promptkit.segments import Span
 from promptkit.spelling import LONE_SURROGATE
-from promptkit.template import budget, sealing
+from promptkit.template import budget, printing, sealing
 from promptkit.template.compiler import FILE_NAME, Compiled, compile_template
 from promptkit.template.ledger import Ledger
 from promptkit.template.sandbox import Generated, Sandbox, strftime_now
@@ -64,13 +65,12 @@ class ChatTemplate:
         if request.date is not None:
             variables = {"strftime_now": partial(strftime_now, day=request.date), **variables}
         allowance = budget.Budget(ledger.values, sum(map(len, ledger.strings)), seconds, len(request.messages))
-        if not request.sealed:
-            return self.run(variables, allowance)
-        reset = sealing.current.set(sealing.Seal(ledger, request.messages))
-        try:
-            return self.run(variables, allowance, sealing.SealedSandbox)
-        finally:
-            sealing.current.reset(reset)
+        context = copy_context()
+        if ledger.printed:
+            context.run(printing.remembered.set, ledger.printed)
+        if request.sealed:
+            context.run(sealing.current.set, sealing.Seal(ledger, request.messages))
+        return context.run(self.run, variables, allowance, sealing.SealedSandbox if request.sealed else Sandbox)
 
     def run(
         self, variables: dict[str, Any], allowance: budget.Budget, kind: type[Sandbox] = Sandbox
