@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 
 from promptkit.errors import ModelError, TemplateError
 from promptkit.model.bundled import BUNDLED
+from promptkit.model.configs import FOR_IMAGES
 from promptkit.model.description import AddedToken, Model, Vocabulary
 from promptkit.model.files import read_text
 from promptkit.prompt.chat_syntax import ChatSyntax
@@ -19,6 +21,7 @@ from promptkit.render.plans import Plans
 from promptkit.render.renderer import Renderer
 from promptkit.render.turn_syntax import TurnSyntax
 from promptkit.reply.detokenizer import TokenTexts
+from promptkit.request.shapes import TOOL_ROLES, Message, is_structured
 from promptkit.spelling import MARKER, Atoms, any_of
 from promptkit.template.template import ChatTemplate
 from promptkit.tokenizer import controls
@@ -84,8 +87,10 @@ class ChatModel:
     def __deepcopy__(self, memo: dict[int, Any]) -> "ChatModel":
         return self  # nothing that a caller can see of it ever changes
 
-    def choose(self, has_tools: bool) -> str:
-        """The name of the template for a request."""
+    def choose(self, has_tools: bool, messages: Sequence[Message] = ()) -> str:
+        """The name of the template for a request. With media, it is the processor's, as in transformers."""
+        if FOR_IMAGES in self.sources and any(map(_has_media, messages)):
+            return FOR_IMAGES
         for name in ("tool_use", "default") if has_tools else ("default",):
             if name in self.sources:
                 return name
@@ -119,12 +124,12 @@ class ChatModel:
             self._renderers[name] = renderer
         return self._renderers[name]
 
-    def renderer_for(self, has_tools: bool) -> Renderer:
-        return self.renderer(self.choose(has_tools))
+    def renderer_for(self, has_tools: bool, messages: Sequence[Message] = ()) -> Renderer:
+        return self.renderer(self.choose(has_tools, messages))
 
-    def syntax(self, has_tools: bool, variables: dict[str, Any]) -> ChatSyntax:
+    def syntax(self, has_tools: bool, variables: dict[str, Any], messages: Sequence[Message] = ()) -> ChatSyntax:
         """How turns and replies are written for a request."""
-        renderer = self.renderer_for(has_tools)
+        renderer = self.renderer_for(has_tools, messages)
         # A request id, say, that the template never reads must not cost a derivation.
         read = {name: value for name, value in variables.items() if name in renderer.template.names}
         with suppress(ValueError):  # a number too long to print
@@ -199,6 +204,13 @@ class ChatModel:
         """By whether special tokens show."""
         bytes_of = self.codec.bytes_of
         return {shown: TokenTexts(partial(bytes_of, special=shown), self.end_ids) for shown in (False, True)}
+
+
+def _has_media(message: Message) -> bool:
+    content = message.get("content")
+    if not isinstance(content, list) or (is_structured(content) and message["role"] in TOOL_ROLES):
+        return False
+    return any("text" not in part and part.get("type") != "thinking" for part in content)
 
 
 def modelless(choice: TemplateChoice) -> ChatModel:

@@ -88,7 +88,7 @@ class PromptData:
 
     @cached_property
     def syntax(self) -> ChatSyntax:
-        return self.model.syntax(bool(self.tools), self.variables)
+        return self.model.syntax(bool(self.tools), self.variables, self.request.messages)
 
     @cached_property
     def turns(self) -> list[Turn]:

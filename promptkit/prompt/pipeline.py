@@ -18,7 +18,7 @@ def build(model: ChatModel, request: BuildRequest, indices: Sequence[int] | None
 
 
 def render(model: ChatModel, request: BuildRequest, indices: Sequence[int] | None = None) -> Rendering:
-    renderer = model.renderer_for(bool(request.tools))
+    renderer = model.renderer_for(bool(request.tools), request.messages)
     if model.plans and indices is None and (planned := model.plans[renderer].render(request)):
         return planned
     return renderer.render(
