@@ -5,7 +5,7 @@
 
 import mmap
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -28,6 +28,7 @@ _FORMATS = {
     GGUFValueType.FLOAT64: "d",
     GGUFValueType.BOOL: "?",
 }
+_MAGIC = b"GGUF"
 # The largest real headers hold 1.5 million values in 20 MB.
 _MAX_HEADER_BYTES = 128 << 20
 _MAX_VALUES = 6_000_000
@@ -60,27 +61,54 @@ def read_tensors(path: Path) -> list[Tensor]:
         return reader.tensors(reader.fields())
 
 
+def fetch_fields(name: str, fetch: Callable[[int], bytes]) -> bytes:
+    """As much of a remote file as `read_fields` needs. `fetch` gives some bytes from a position, or none at the end."""
+    data = bytearray()
+
+    def reach(end: int) -> None:
+        while len(data) < end <= _MAX_HEADER_BYTES and (more := fetch(len(data))):
+            data.extend(more)
+
+    reach(len(_MAGIC))
+    if not data.startswith(_MAGIC):
+        raise _foreign(name)
+    with _whole(name):
+        reader = _Reader(name, data, reach)
+        reader.fields()
+    return bytes(data[: reader.position])
+
+
 @contextmanager
 def _open(path: Path) -> Iterator["_Reader"]:
-    if not first_bytes(path).startswith(b"GGUF"):
-        raise ModelError(f"{path} is not a GGUF file: it does not start with the letters GGUF.")
+    if not first_bytes(path).startswith(_MAGIC):
+        raise _foreign(path)
     with reading(path), path.open("rb") as file:
         size = min(path.stat().st_size, _MAX_HEADER_BYTES)
-        with mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ) as data:
-            try:
-                yield _Reader(path, data)
-            except (struct.error, OverflowError):
-                raise _damaged(path, "its header is cut short, or gives an absurd length") from None
+        with mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ) as data, _whole(path):
+            yield _Reader(path, data, lambda end: None)
 
 
-def _damaged(path: Path, cause: str) -> ModelError:
+@contextmanager
+def _whole(path: Path | str) -> Iterator[None]:
+    try:
+        yield
+    except (struct.error, OverflowError):
+        raise _damaged(path, "its header is cut short, or gives an absurd length") from None
+
+
+def _foreign(path: Path | str) -> ModelError:
+    return ModelError(f"{path} is not a GGUF file: it does not start with the letters GGUF.")
+
+
+def _damaged(path: Path | str, cause: str) -> ModelError:
     return ModelError(f"{path} is truncated or damaged: {cause}. Fetch it again.")
 
 
 class _Reader:
-    def __init__(self, path: Path, data: mmap.mmap) -> None:
-        self._path, self._data = path, data
-        self._position = len(b"GGUF")
+    def __init__(self, path: Path | str, data: mmap.mmap | bytearray, reach: Callable[[int], None]) -> None:
+        """`reach` lengthens `data` to a position, if it can."""
+        self._path, self._data, self._reach = path, data, reach
+        self.position = len(_MAGIC)
         self._values_left = _MAX_VALUES
         version = self._number("I")
         if version not in (2, 3):
@@ -109,7 +137,7 @@ class _Reader:
         alignment = fields[Keys.General.ALIGNMENT].value if Keys.General.ALIGNMENT in fields else GGUF_DEFAULT_ALIGNMENT
         if type(alignment) is not int or alignment <= 0:
             raise _damaged(self._path, f"its alignment is {alignment!r:.40}")
-        data_start = self._position + -self._position % alignment
+        data_start = self.position + -self.position % alignment
         return [replace(entry, start=data_start + entry.start) for entry in entries]
 
     def _tensor(self) -> Tensor:
@@ -137,19 +165,29 @@ class _Reader:
 
     def _numbers(self, code: str, count: int) -> tuple[Any, ...]:
         layout = struct.Struct(f"<{count}{code}")
-        values = layout.unpack_from(self._data, self._position)
-        self._position += layout.size
+        self._size_from(self.position + layout.size)
+        values = layout.unpack_from(self._data, self.position)
+        self.position += layout.size
         return values
 
     def _strings(self, count: int) -> list[str]:
-        data, position, size = self._data, self._position, len(self._data)
+        data, position, size = self._data, self.position, len(self._data)
         length_at = struct.Struct("<Q").unpack_from
         strings = []
         for _ in range(count):
             start = position + 8
+            if start > size:
+                size = self._size_from(start)
             position = start + length_at(data, position)[0]
             if position > size:
-                raise OverflowError
+                size = self._size_from(position)
             strings.append(data[start:position].decode("utf-8", "surrogateescape"))
-        self._position = position
+        self.position = position
         return strings
+
+    def _size_from(self, end: int) -> int:
+        """The length of the data, once it is at least `end`."""
+        self._reach(end)
+        if end > len(self._data):
+            raise OverflowError
+        return len(self._data)
