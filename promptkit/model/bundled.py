@@ -1,7 +1,11 @@
 """The templates that ship with promptkit, for models that have none."""
 
+import json
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+from promptkit.model.description import Prefix, Vocabulary
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel holds the folder inside the package, and a checkout beside it.
@@ -17,19 +21,69 @@ class Bundled:
     bos_token: str = ""
     eos_token: str = ""
     """With `bos_token`, what stands in for the model's own when there is no model."""
+    mistral_version: int | None = None
+    needs_prefix: bool = False
+    """Where a vocabulary has a space prefix, the template counts on it after every control token."""
 
     @property
     def source(self) -> str:
-        return (_FOLDER / f"{self.name}.jinja").read_text(encoding="utf-8")
+        return _text(self.name) if self.mistral_version is None else mistral_source(self.mistral_version, ["[IMG]"])
 
 
+def _text(name: str) -> str:
+    return (_FOLDER / f"{name}.jinja").read_text(encoding="utf-8")
+
+
+MISTRAL_VERSIONS = (1, 2, 3, 7, 11, 13, 15)
+# By the version that brought them. A template mentions only its own, since what it mentions is taken for a marker.
+_MISTRAL_MARKERS = {
+    7: {"system": "[SYSTEM_PROMPT]", "end_system": "[/SYSTEM_PROMPT]", "tool_content": "[TOOL_CONTENT]"},
+    11: {"arguments": "[ARGS]", "call_id": "[CALL_ID]"},
+    15: {"settings": "[MODEL_SETTINGS]", "end_settings": "[/MODEL_SETTINGS]"},
+}
+
+
+def mistral_source(version: int, optional: Container[str] = (), efforts: Sequence[str] = ()) -> str:
+    """`optional` has `[IMG]` and `[THINK]` if the model does. The first of the reasoning `efforts` is the default."""
+    if version == 1:
+        return _text("mistral")
+    values: dict[str, object] = {"version": version, "efforts": list(efforts), "image": "", "think": ""}
+    for since, markers in _MISTRAL_MARKERS.items():
+        values |= markers if version >= since else {}
+    if "[IMG]" in optional:
+        values["image"] = "[IMG]"
+    if "[THINK]" in optional and version >= 13:
+        values |= {"think": "[THINK]", "end_think": "[/THINK]"}
+    lines = [f"{{%- set {name} = {json.dumps(value)} -%}}\n" for name, value in values.items()]
+    return "".join(lines) + _text("mistral-versions")
+
+
+_SENTENCE = ("<s>", "</s>")
+_V3 = ("[INST]", "[/INST]")
+_V7 = (*_V3, "[SYSTEM_PROMPT]", "[/SYSTEM_PROMPT]")
 _ROWS = (
     Bundled("chatml", "Qwen, SmolLM, Hermes and many fine-tunes", ("<|im_start|>", "<|im_end|>")),
     Bundled(
         "llama3", "Llama 3 Instruct", ("<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>"), "<|begin_of_text|>"
     ),
-    Bundled("llama2", "Llama 2 Chat, Code Llama Instruct", ("<s>", "</s>"), "<s>", "</s>"),
-    Bundled("mistral", "Mistral 7B Instruct v0.1 and v0.2, Mixtral 8x7B", ("<s>", "</s>"), "<s>", "</s>"),
+    Bundled("llama2", "Llama 2 Chat, Code Llama Instruct", _SENTENCE, *_SENTENCE, needs_prefix=True),
+    Bundled("mistral", "Mistral 7B Instruct v0.1 and v0.2, Mixtral 8x7B", _SENTENCE, *_SENTENCE, needs_prefix=True),
+    Bundled(
+        "mistral-v3",
+        "Mistral 7B Instruct v0.3, Mixtral 8x22B, Nemo, Pixtral 12B",
+        _V3,
+        *_SENTENCE,
+        mistral_version=3,
+        needs_prefix=True,
+    ),
+    Bundled(
+        "mistral-v7",
+        "Mistral Large 2411, Mistral Small 3 and 3.1",
+        _V7,
+        *_SENTENCE,
+        mistral_version=7,
+        needs_prefix=True,
+    ),
     Bundled("gemma", "Gemma 1, 2 and 3", ("<start_of_turn>", "<end_of_turn>"), "<bos>"),
     Bundled("phi3", "Phi-3 and Phi-3.5", ("<|user|>", "<|assistant|>", "<|end|>"), "<s>", "<|endoftext|>"),
     Bundled(
@@ -42,3 +96,16 @@ _ROWS = (
     Bundled("zephyr", "Zephyr, TinyLlama Chat", ("</s>",), "<s>", "</s>"),
 )
 BUNDLED = {row.name: row for row in _ROWS}
+
+
+def advice(vocabulary: Vocabulary, is_control: Callable[[str], bool]) -> str:
+    """For a model that has no template. It leaves out those that are sure to give wrong ids."""
+    rows = [row for row in _ROWS if all(map(is_control, row.needs))]
+    # A vocabulary that has tokens for turns was not made for a format that has none.
+    rows = [row for row in rows if not set(row.needs).issubset(_SENTENCE)] or rows
+    if any(isinstance(step, Prefix) and step.first_only for step in vocabulary.pre_tokenizers):
+        rows = [row for row in rows if not row.needs_prefix]
+    if not rows:
+        return "No bundled one fits its control tokens."
+    names = ", ".join(row.name for row in rows)
+    return f"These bundled ones fit its control tokens: {names}. Use one only if the model was trained on its format."

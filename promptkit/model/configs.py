@@ -126,7 +126,7 @@ def around_tokenizer_json(name: str, vocabulary: Vocabulary, configs: Configs) -
     tokens = configs.tokens(CLASS_DEFAULTS.get(configs.tokenizer_class, {}))
     vocabulary, tokens = configured_tokens.appended(vocabulary, tokens)
     vocabulary = _with_mistrals_pattern(configured_tokens.with_special(vocabulary, tokens), configs)
-    return _completed(named_model(name, vocabulary, tokens, configs.templates()), configs)
+    return completed(named_model(name, vocabulary, tokens, configs.templates()), configs)
 
 
 def around_makers_file(bare: Model, configs: Configs) -> Model:
@@ -144,7 +144,8 @@ def around_makers_file(bare: Model, configs: Configs) -> Model:
         vocabulary = _with_configured_prefix(vocabulary, config)
     model = named_model(bare.name, vocabulary, tokens, templates or bare.templates)
     vocabulary = _with_configured_framing(model.vocabulary, config)
-    return _completed(replace(model, vocabulary=vocabulary, end_ids=model.end_ids | bare.end_ids), configs)
+    model = replace(model, vocabulary=vocabulary, end_ids=model.end_ids | bare.end_ids, image_files=bare.image_files)
+    return completed(model, configs)
 
 
 def named_model(name: str, vocabulary: Vocabulary, tokens: ConfiguredTokens, templates: dict[str, str]) -> Model:
@@ -158,8 +159,10 @@ def named_model(name: str, vocabulary: Vocabulary, tokens: ConfiguredTokens, tem
     return Model(name, replace(vocabulary, bos_id=bos_id, eos_id=eos_id), templates, variables, end_ids)
 
 
-def _completed(model: Model, configs: Configs) -> Model:
-    return replace(model, end_ids=model.end_ids | configs.end_ids(model.vocabulary), image_files=configs.image_files())
+def completed(model: Model, configs: Configs) -> Model:
+    """With what the files say of the model, as against its tokenizer."""
+    end_ids = model.end_ids | configs.end_ids(model.vocabulary)
+    return replace(model, end_ids=end_ids, image_files=model.image_files | configs.image_files())
 
 
 def _with_mistrals_pattern(vocabulary: Vocabulary, configs: Configs) -> Vocabulary:

@@ -1,24 +1,15 @@
-"""A Hugging Face model: a `tokenizer.json` with the files beside it, or a loaded transformers tokenizer."""
+"""A Hugging Face model: the content of a `tokenizer.json`, or a loaded transformers tokenizer."""
 
 import json
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from promptkit.errors import ModelError
 from promptkit.model import configured_tokens
-from promptkit.model.configs import CONFIG_FILES, Configs, around_tokenizer_json, named_model, named_templates
+from promptkit.model.configs import Configs, completed, named_model, named_templates
 from promptkit.model.description import Model, Vocabulary
-from promptkit.model.files import read_json, understanding
+from promptkit.model.files import understanding
 from promptkit.model.tokenizer_json import Json, Unsupported, read_vocabulary
-
-
-def read_folder(tokenizer_file: Path, name: str) -> Model:
-    """The model that `tokenizer_file` and the files beside it describe."""
-    content = read_json(tokenizer_file)
-    if "model" not in content:
-        raise ModelError(f"{tokenizer_file} is not a tokenizer.json: it has no 'model'. Name the model's folder.")
-    return around_tokenizer_json(name, vocabulary_in(content, tokenizer_file), Configs(tokenizer_file.parent))
 
 
 def vocabulary_in(content: Json, name: Path | str) -> Vocabulary:
@@ -27,34 +18,6 @@ def vocabulary_in(content: Json, name: Path | str) -> Vocabulary:
             return read_vocabulary(content)
     except Unsupported as setting:
         raise ModelError(f"{name} uses {setting}, which is not supported.") from None
-
-
-def read_hub(repository: str, revision: str | None) -> Model:
-    from huggingface_hub import snapshot_download
-    from tqdm.auto import tqdm
-
-    class NoProgress(tqdm):  # type: ignore[type-arg]
-        """The client would draw a bar at every load, even from its cache."""
-
-        def __init__(self, *args: Any, **kwargs: Any) -> None:
-            kwargs["disable"] = True
-            super().__init__(*args, **kwargs)
-
-    try:
-        folder = Path(
-            snapshot_download(
-                repository, revision=revision, allow_patterns=["tokenizer.json", *CONFIG_FILES], tqdm_class=NoProgress
-            )
-        )
-    except Exception as error:  # the client lets the errors of its HTTP library through
-        cause = str(error).strip().partition("\n")[0]
-        raise ModelError(
-            f"{repository}: no such file or folder, and it could not be fetched from the Hugging Face Hub "
-            f"({cause}). Check the name; for a gated model, run `hf auth login`."
-        ) from error
-    if not (folder / "tokenizer.json").exists():
-        raise ModelError(f"{repository} has no tokenizer.json. If it holds GGUF files, download one and name that.")
-    return read_folder(folder / "tokenizer.json", repository)
 
 
 def read_transformers(tokenizer: Any) -> Model:
@@ -73,10 +36,8 @@ def read_transformers(tokenizer: Any) -> Model:
         tokens = configured_tokens.read_tokens(tokenizer.special_tokens_map | lists, {}, {})
         vocabulary = configured_tokens.with_special(vocabulary, tokens, may_grow=False)
         model = named_model(name, vocabulary, tokens, named_templates(tokenizer.chat_template))
-    if (folder := _local_folder(name)) is None:
-        return model
-    configs = Configs(folder)
-    return replace(model, end_ids=model.end_ids | configs.end_ids(vocabulary), image_files=configs.image_files())
+    folder = _local_folder(name)
+    return model if folder is None else completed(model, Configs(folder))
 
 
 def _local_folder(name: str) -> Path | None:

@@ -1,7 +1,6 @@
 """The files beside a vocabulary. The oracle is transformers, on a small vocabulary unless a row gives ids."""
 
 import inspect
-import json
 
 import pytest
 import tokenizers
@@ -11,18 +10,12 @@ from transformers import AutoTokenizer
 import promptkit
 from promptkit.model.configured_tokens import CLASS_DEFAULTS
 from tests.chats import HI, TOOLS, user
+from tests.model.makers import write
 from tests.models import edited_folder
 
 ECHO = "{{ messages[0].content }}"
 WORD = "SYS:"  # not shaped like a marker, so that only a config can protect it
 WORD_ID = 258
-
-
-def write(folder, files):
-    for name, content in files.items():
-        (folder / name).parent.mkdir(exist_ok=True)
-        (folder / name).write_text(content if isinstance(content, str) else json.dumps(content), encoding="utf-8")
-    return folder
 
 
 def small(folder, config=None, /, **files):
