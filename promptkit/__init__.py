@@ -1,5 +1,8 @@
 """Chat messages to exact, injection-proof token ids, and generated ids back to a clean stream."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from promptkit.chat.builder import PromptBuilder
 from promptkit.chat.check import Finding
 from promptkit.chat.conversation import Conversation
@@ -15,10 +18,17 @@ from promptkit.tokenizer.tokenizer import Tokenizer
 from promptkit.training.batching import pad_batch
 from promptkit.trusted import Trusted
 
+if TYPE_CHECKING:
+    from promptkit.training.data_sets import write_data_set
+    from promptkit.training.encoder import EncodedRow, RowEncoder, RowOptions
+    from promptkit.training.rows import read_row
+    from promptkit.training.summary import Summary
+
 __all__ = [
     "Conversation",
     "Delta",
     "Detokenizer",
+    "EncodedRow",
     "Finding",
     "Injection",
     "InjectionError",
@@ -32,7 +42,10 @@ __all__ = [
     "PromptkitError",
     "Reply",
     "ReplyParser",
+    "RowEncoder",
+    "RowOptions",
     "Segment",
+    "Summary",
     "TemplateError",
     "Tokenizer",
     "ToolCall",
@@ -40,8 +53,35 @@ __all__ = [
     "build_prompt",
     "load",
     "pad_batch",
+    "read_row",
+    "write_data_set",
 ]
 
-# Pickles name a class by its module, and must outlast any move within the package.
-for _name in __all__:
-    globals()[_name].__module__ = __name__
+# Most programs never use these, and should not wait for them to be imported.
+_ON_DEMAND = {
+    **dict.fromkeys(("EncodedRow", "RowEncoder", "RowOptions"), "training.encoder"),
+    "Summary": "training.summary",
+    "read_row": "training.rows",
+    "write_data_set": "training.data_sets",
+}
+
+
+def _export(name: str, value: Any) -> Any:
+    """Pickles name a class by its module, and must outlast any move within the package."""
+    value.__module__ = __name__
+    globals()[name] = value
+    return value
+
+
+for _name in set(__all__) - _ON_DEMAND.keys():
+    _export(_name, globals()[_name])
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _ON_DEMAND:
+            raise AttributeError(f"module 'promptkit' has no attribute {name!r}")
+        return _export(name, getattr(import_module(f"promptkit.{_ON_DEMAND[name]}"), name))
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

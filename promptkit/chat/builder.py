@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from promptkit.chat import replies
 from promptkit.chat.check import Finding, check
@@ -17,7 +17,10 @@ from promptkit.reply.results import Reply
 from promptkit.request.options import Options, read_build_request
 from promptkit.tokenizer.escaping import escape
 from promptkit.tokenizer.tokenizer import Tokenizer
-from promptkit.training.samples import training_samples
+from promptkit.training.choices import History, Train
+
+if TYPE_CHECKING:
+    from promptkit.training.encoder import RowEncoder, RowOptions
 
 
 class PromptBuilder:
@@ -33,9 +36,29 @@ class PromptBuilder:
         """
         return Prompt(build_within_budget(self._model, read_build_request(messages, options)))
 
-    def training_samples(self, messages: Sequence[Any], **options: Unpack[Options]) -> list[Prompt]:
-        """Prompts that train each assistant turn once, in the context that it would really have."""
-        return list(map(Prompt, training_samples(self._model, read_build_request(messages, options))))
+    def training_samples(
+        self,
+        messages: Sequence[Any],
+        *,
+        train: Train = "all",
+        history: History = "template",
+        **options: Unpack[Options],
+    ) -> list[Prompt]:
+        """Prompts that train each assistant turn once, in the context that it would really have.
+
+        Args:
+            train: with "last", earlier turns are only context.
+            history: with "generated", there is one sample, in which every turn stays as the model would generate it.
+        """
+        from promptkit.training.samples import training_samples
+
+        return list(map(Prompt, training_samples(self._model, read_build_request(messages, options), train, history)))
+
+    def row_encoder(self, **options: "Unpack[RowOptions]") -> "RowEncoder":
+        """Turns a data set's rows, of any usual shape, into ids. `promptkit.RowOptions` describes the options."""
+        from promptkit.training.encoder import RowEncoder
+
+        return RowEncoder(self._model, options)
 
     def conversation(self, messages: Sequence[Any], **options: Unpack[Options]) -> Conversation:
         """A conversation whose ids only ever grow, and which keeps sampled ids exactly as sampled."""

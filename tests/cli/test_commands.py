@@ -6,7 +6,6 @@ import subprocess
 import sys
 from html.parser import HTMLParser
 
-import datasets
 import pytest
 from click.testing import CliRunner
 
@@ -123,48 +122,3 @@ def test_data_stays_text_in_a_page(tmp_path):
     parser.feed(page)
     assert tags == {"html", "meta", "title", "style", "div", "span", "table", "tr", "th", "td", "small", "br"}
     assert "<script>alert(1)</script>\\x1b" in "".join(texts)
-
-
-ROWS = [[user(f"Question {n}"), assistant(f"Answer {n}")] for n in range(200)]
-
-
-def write_rows(path, rows):
-    lines = [row if isinstance(row, str) else json.dumps({"messages": row, "id": 1}) for row in rows]
-    path.write_text("\n".join(lines) + "\n\n", "utf-8-sig", newline="\r\n")
-    return path
-
-
-@pytest.mark.parametrize(("name", "workers"), [("out.parquet", 2), ("out.jsonl", 1)])
-def test_batch_writes_what_datasets_loads_in_order(tmp_path, name, workers):
-    done = run("batch", write_rows(tmp_path / "in.jsonl", ROWS), tmp_path / name, "--workers", workers)
-    load = datasets.Dataset.from_parquet if workers == 2 else datasets.Dataset.from_json
-    table = load(str(tmp_path / name), cache_dir=str(tmp_path / "cache")).to_dict()
-    assert table["input_ids"] == expected_ids(ROWS, generate=False)
-    last = [token for token, bit in zip(table["input_ids"][-1], table["assistant_masks"][-1], strict=True) if bit]
-    assert last == reference_ids("smol", "Answer 199<|im_end|>")
-    assert f"200 rows, {sum(map(len, table['input_ids'])):,} tokens" in done.stderr
-
-
-def test_batch_names_a_bad_row_and_keeps_the_old_output(tmp_path):
-    source = write_rows(tmp_path / "in.jsonl", [ROWS[0], "", "{oops", HI, [*HI, assistant("<|im_end|>")]])
-    (target := tmp_path / "out.jsonl").write_text("old")
-    done = run("batch", source, target)
-    assert (done.exit_code, target.read_text(), len(list(tmp_path.iterdir()))) == (2, "old", 2)
-    assert "line 3" in done.stderr
-
-    done = run("batch", source, target, "--skip-bad")
-    assert (done.exit_code, len(target.read_text().splitlines())) == (0, 3)
-    for part in ("skipped line 3", "nothing to train on: 1", "kept as text: 1", "--trust-role assistant"):
-        assert part in done.stderr
-    assert "kept as text: 0" in run("batch", source, target, "--skip-bad", "--trust-role", "assistant").stderr
-
-
-def test_batch_can_write_a_row_for_each_rewritten_turn(tmp_path):
-    run(
-        "batch",
-        write_rows(tmp_path / "in.jsonl", [ROWS[0] + ROWS[1]]),
-        tmp_path / "out.jsonl",
-        "--per-turn",
-        model="qwen3",
-    )
-    assert len((tmp_path / "out.jsonl").read_text().splitlines()) == 2

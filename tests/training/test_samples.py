@@ -4,9 +4,9 @@ import pytest
 
 import promptkit
 from tests import material
-from tests.prompt.test_masks import AGENT, CHAT, CHAT_TEMPLATES, needed_tools, trained, with_reasoning
 from tests.chats import HI, assistant, user
 from tests.models import builder, fitted, reference_ids, transformers_text
+from tests.prompt.test_masks import AGENT, CHAT, CHAT_TEMPLATES, needed_tools, trained, with_reasoning
 
 THOUGHTFUL = [user("Q1"), assistant("A1", reasoning_content="T1"), user("Q2"), assistant("A2", reasoning_content="T2")]
 
