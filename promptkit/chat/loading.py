@@ -15,6 +15,8 @@ from promptkit.request.options import Options, read_flag
 
 MODEL_VARIABLE = "PROMPTKIT_MODEL"
 
+_MODEL_FILES = ("*.json", "*.jinja", "*templates/*.jinja", "*.model*", "*.tiktoken")
+
 
 def load(
     model: Any,
@@ -23,21 +25,26 @@ def load(
     revision: str | None = None,
     engine: Literal["python", "native"] = "python",
     plans: bool = True,
+    pattern: str | None = None,
 ) -> PromptBuilder:
     """A builder for a model.
 
     Args:
-        model: a GGUF file, a Hugging Face folder, a `tokenizer.json`, a Hub id, a transformers tokenizer
-            or a `llama_cpp.Llama`. Weights are never read.
+        model: a GGUF file, a model's folder, a `tokenizer.json`, `tekken.json`, SentencePiece or tiktoken file,
+            a Hub id (`owner/name`, or `owner/name:Q4_K_M` for a GGUF), a transformers tokenizer or a
+            `llama_cpp.Llama`. Weights are never read.
         template: overrides the model's own: a `Path`, Jinja source, or the name of one of the model's
             templates or of a bundled one.
         revision: the branch, tag or commit of a Hub id.
         engine: `"native"` gives the same ids from a compiled library, which is the `fast` extra.
         plans: whether to remember how requests of one shape are rendered. The prompts are the same either way.
+        pattern: how a tiktoken rank file splits text, where that cannot be told: a regular expression or a name.
     """
     if engine not in ("python", "native"):
         raise ModelError(f"engine must be 'python' or 'native', not {engine!r:.40}.")
-    builder = PromptBuilder(ChatModel(read_model(model, revision), engine == "native", read_flag("plans", plans)))
+    builder = PromptBuilder(
+        ChatModel(read_model(model, revision, pattern), engine == "native", read_flag("plans", plans))
+    )
     return builder if template is None else builder.with_template(template)
 
 
@@ -68,8 +75,8 @@ def builder_for(model: Any, template: TemplateChoice | None) -> PromptBuilder:
 def _version_of(path: Path) -> tuple[Any, ...]:
     """Changes when a local model's files do, or when a relative path comes to mean another place."""
     try:
-        folder = path.parent if path.suffix == ".json" else path
-        files = [path, *folder.glob("*.json"), *folder.glob("*.jinja"), *folder.glob("*templates/*.jinja")]
+        folder = path if path.is_dir() or path.suffix == ".gguf" else path.parent
+        files = [path, *(file for pattern in _MODEL_FILES for file in folder.glob(pattern))]
         return tuple((stat.st_ino, stat.st_size, stat.st_mtime_ns) for stat in map(Path.stat, files))
     except (OSError, ValueError):
         return ()

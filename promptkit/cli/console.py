@@ -41,6 +41,7 @@ loading_options = options(
         "--template", "-t", callback=_template, help="A name, a file or Jinja source, in place of the model's own."
     ),
     click.option("--revision", help="The branch, tag or commit of a Hub id."),
+    click.option("--pattern", help="How a tiktoken rank file splits text, where that cannot be told."),
     click.option("--engine", type=click.Choice(["python", "native"]), default="python", show_default=True),
 )
 model_options = options(
@@ -67,6 +68,11 @@ request_options = options(
     click.option("--user", metavar="TEXT", help="A user message, in place of FILE."),
     click.option("--system", metavar="TEXT", help="A system message to go before it."),
 )
+
+
+def take_loading_options(options: dict[str, Any]) -> dict[str, Any]:
+    """Removes from a command's arguments those that `loading_options` gave."""
+    return {name: options.pop(name) for name in ("template", "revision", "pattern", "engine")}
 
 
 def load_builder(model: str | None, **choices: Any) -> PromptBuilder:

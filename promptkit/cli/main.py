@@ -44,7 +44,7 @@ main.add_command(batch)
 
 def _build(file: IO[bytes] | None, user: str | None, system: str | None, model: str | None, **options: Any) -> Prompt:
     request = console.read_request(file, user, system)
-    choices = {name: options.pop(name) for name in ("template", "revision", "engine")}
+    choices = console.take_loading_options(options)
     builder = load(model, **choices) if model else builder_for(None, choices["template"])
     return builder.build_prompt(**request, **options)
 
@@ -180,5 +180,5 @@ def check(model: str, as_json: bool, fix: Path | None, **choices: Any) -> None:
 def templates(name: str | None) -> None:
     """List the bundled templates, or print the one called NAME."""
     console.write(
-        BUNDLED[name].source.rstrip() if name else "\n".join(f"{row.name:<10}{row.models}" for row in BUNDLED.values())
+        BUNDLED[name].source.rstrip() if name else "\n".join(f"{row.name:<16}{row.models}" for row in BUNDLED.values())
     )

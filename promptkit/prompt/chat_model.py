@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from promptkit.errors import ModelError, TemplateError
-from promptkit.model.bundled import BUNDLED
+from promptkit.model.bundled import BUNDLED, advice
 from promptkit.model.configs import FOR_IMAGES
 from promptkit.model.description import AddedToken, Model, Vocabulary
 from promptkit.model.files import read_text
@@ -99,17 +99,10 @@ class ChatModel:
                 f"{self.description.name} has no default template. "
                 f"Pass template= with one of: {', '.join(self.sources)}."
             )
-        fitting = [
-            row.name for row in BUNDLED.values() if all(self.base.lexicon.id_of(t) in self._fit_ids for t in row.needs)
-        ]
-        advice = (
-            f"These bundled ones fit its control tokens: {', '.join(fitting)}"
-            if fitting
-            else "No bundled one fits its control tokens"
-        )
+        fitting = advice(self.description.vocabulary, lambda text: self.base.lexicon.id_of(text) in self._fit_ids)
         raise ModelError(
             f"{self.description.name} has no chat template. "
-            f"Pass template= with a name, a Path or Jinja source. {advice}."
+            f"Pass template= with a name, a Path or Jinja source. {fitting}"
         )
 
     @cached_property
