@@ -61,7 +61,7 @@ def batch(sources: tuple[Path, ...], target: Path, **options: Any) -> None:
 
     if options["overflow"] != "drop" and options["max_length"] is None:
         raise MessageError("--overflow says what to do past --max-length. Pass that too.")
-    choices = {name: options.pop(name) for name in ("model", "template", "revision", "engine")}
+    choices = {"model": options.pop("model"), **console.take_loading_options(options)}
     run = {name: options.pop(name) for name in ("workers", "skip_bad", "rejects", "report")}
     encoder = RowEncoder(console.load_builder(**choices)._model, cast(RowOptions, options))
     size = sum(source.stat().st_size for source in sources)
