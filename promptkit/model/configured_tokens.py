@@ -6,6 +6,7 @@ from typing import Any
 
 from promptkit.model.description import AddedToken, Vocabulary
 from promptkit.model.tokenizer_json import Json, added_token
+from promptkit.spelling import LONE_SURROGATE
 
 # New tokens get their ids in this order.
 _STANDARD_NAMES = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
@@ -61,6 +62,10 @@ def read_tokens(config: Json, older: Json, numbers: Json) -> ConfiguredTokens:
     special = {token.text for token in (*tokens.values(), *listed)}
     numbered = [added_token(entry, int(token)) for token, entry in (config.get("added_tokens_decoder") or {}).items()]
     numbered += [added_token({"content": text, "special": text in special}, token) for text, token in numbers.items()]
+    if len({token.id for token in numbered}) < len(numbered):
+        raise ValueError("two added tokens share an id")
+    if LONE_SURROGATE.search("".join([*special, *(token.text for token in numbered)])):
+        raise ValueError("a token is not valid text")
     return ConfiguredTokens(sorted(numbered, key=lambda token: token.id), tokens, listed, frozenset(protected))
 
 
@@ -106,7 +111,7 @@ def renamed(vocabulary: Vocabulary, tokens: ConfiguredTokens) -> Vocabulary:
     named = {token.id: token for token in tokens.numbered}
     texts = {token.text for token in tokens.numbered}
     if len(texts) != len(named):
-        raise ValueError("two added tokens share a text or an id")
+        raise ValueError("two added tokens share a text")
     kept = [token for token in vocabulary.added if token.id not in named and token.text not in texts]
     # No normalizer runs before these are matched, and a control piece stays one under any name.
     new = [

@@ -8,6 +8,7 @@ import transformers
 from transformers import AutoTokenizer
 
 import promptkit
+from promptkit.model import patterns
 from promptkit.model.configured_tokens import CLASS_DEFAULTS
 from tests.chats import HI, TOOLS, user
 from tests.model.makers import write
@@ -161,6 +162,33 @@ def test_a_template_file_replaces_all_of_the_configs_templates(tmp_path):
     assert promptkit.load(tmp_path).build_prompt(HI, tools=TOOLS).text == expected == "new Hi get_weather"
 
 
+def test_the_processors_template_is_for_images_and_the_tokenizers_for_text(tmp_path):
+    source = "{% for part in messages[0].content %}{{ part.text or 'picture ' }}{% endfor %}"
+    model = promptkit.load(small(tmp_path, {"chat_template": f"text {ECHO}"}, chat_template={"chat_template": source}))
+    assert model.build_prompt([user([{"type": "image"}, {"type": "text", "text": "Hi"}])]).text == "picture Hi"
+    assert model.build_prompt(HI).text == AutoTokenizer.from_pretrained(tmp_path).apply_chat_template(
+        HI, tokenize=False
+    )
+
+
+@pytest.mark.slow
+def test_fix_mistral_regex_is_obeyed_where_transformers_obeys_it(tmp_path):
+    def mistaken(content):
+        content["pre_tokenizer"]["pretokenizers"][0]["pattern"]["Regex"] = patterns.LLAMA3
+
+    edited_folder(tmp_path, "mistral_nemo", mistaken)
+    fixed, as_written = [1039, 1784, 1039], [1039, 1084, 1268, 1039]
+    for flag, config, expected in [
+        (True, {"model_type": "mistral", "transformers_version": "4.50.0"}, fixed),
+        (True, {}, fixed),
+        (None, {"model_type": "mistral"}, as_written),
+        (True, {"model_type": "qwen2"}, as_written),
+        (True, {"model_type": "mistral", "transformers_version": "5.1.0"}, as_written),
+    ]:
+        write(tmp_path, {"tokenizer_config.json": {"fix_mistral_regex": flag}, "config.json": config})
+        assert promptkit.load(tmp_path).tokenizer.encode("'The'") == expected
+
+
 @pytest.mark.parametrize(
     ("name", "content"),
     [
@@ -168,7 +196,9 @@ def test_a_template_file_replaces_all_of_the_configs_templates(tmp_path):
         ("tokenizer_config.json", {"additional_special_tokens": [7]}),
         ("tokenizer_config.json", {"added_tokens_decoder": {"x": entry("<a>")}}),
         ("tokenizer_config.json", {"chat_template": 7}),
+        ("tokenizer_config.json", {"bos_token": "\ud800"}),
         ("added_tokens.json", {"<a>": "7"}),
+        ("added_tokens.json", {"<a>": 259, "<b>": 259}),
         ("special_tokens_map.json", {"bos_token": {"content": 7}}),
         ("chat_template.json", {"chat_template": [7]}),
         ("generation_config.json", "{"),
