@@ -10,6 +10,7 @@ import pytest
 from click.testing import CliRunner
 
 from promptkit.cli.main import main
+from promptkit.model.bundled import BUNDLED
 from tests import material
 from tests.chats import HI, TOOLS, assistant, system, user
 from tests.models import auto_tokenizer, builder, reference_ids
@@ -60,7 +61,7 @@ def test_encode_and_decode_are_inverses():
 
 
 def test_templates_and_check_list_their_findings():
-    assert len(run("templates", model=None).stdout.splitlines()) == 8
+    assert [line.split()[0] for line in run("templates", model=None).stdout.splitlines()] == list(BUNDLED)
     done = run("check", material.folder("smol"), "--json", model=None)
     assert (done.exit_code, set(json.loads(done.stdout)[0])) == (0, {"code", "severity", "message", "fix"})
 
