@@ -1,17 +1,23 @@
+"""Prints the tables of docs/performance.md, draws its chart, and fails if a floor is missed."""
+
 import sys
 
-from benchmarks import prompts, scaling
+from benchmarks import growth, processes, prompts, report, streaming
 
 PARTS = {
     "prompts": prompts.run,
-    "start": scaling.start,
-    "streaming": scaling.streaming,
-    "growth": scaling.growth,
-    "memory": scaling.memory,
+    "sealing": prompts.sealing,
+    "start": processes.start,
+    "streaming": streaming.run,
+    "growth": growth.run,
+    "memory": processes.memory,
 }
 
 if unknown := set(sys.argv[1:]) - PARTS.keys():
     sys.exit(f"There is no benchmark {min(unknown)!r}. Choose from: {' '.join(PARTS)}")
 for name in sys.argv[1:] or PARTS:
-    print(f"\n## {name}\n")
+    print(f"\n## {name}")
     PARTS[name]()
+if report.missed:
+    sys.exit("\n".join(["", "Missed:", *report.missed]))
+print("\nEvery floor is met.")

@@ -1,7 +1,6 @@
 """Real prose and code, of which no stretch is handed out twice."""
 
 import random
-from collections.abc import Iterable
 
 from tests import material
 
@@ -24,12 +23,3 @@ class Corpus:
         self._position += length
         assert self._position <= len(self._text), "the corpus is used up"
         return self._text[self._position - length : self._position]
-
-
-def print_row(cells: Iterable[object]) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def print_head(*titles: str) -> None:
-    print_row(titles)
-    print("|" + "---|" * len(titles))

@@ -1,71 +1,39 @@
-"""`build_prompt(...).ids` against its peers. Every figure is a multiple of the speed of transformers."""
+"""`build_prompt(...).ids` against its peers, and against its floors."""
 
 import gc
 import json
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
 import fastokens
-import jinja2
+import gigatoken
 import llama_cpp
+import minijinja
 from llama_cpp._internals import LlamaModel
 from llama_cpp.llama_chat_format import Jinja2ChatFormatter
 from transformers import AutoTokenizer
+from transformers.utils.chat_template_utils import _compile_jinja_template
 
 import promptkit
-from benchmarks.corpus import Corpus, print_head, print_row
+from benchmarks.corpus import Corpus
+from benchmarks.report import against_floor, against_limit, draw, print_head, print_row
+from benchmarks.works import WORKS, Work
 from tests import material
-from tests.chats import assistant, call, calls, result, system, tool, user
 from tests.models import write_gguf
 
-Request = tuple[list[Any], list[Any] | None]
 Peer = Callable[[list[Any], list[Any] | None], list[int]]
 
 MODELS = {"Llama 3.1": ("llama3_1", "llama-bpe"), "Qwen3": ("qwen3", "qwen2"), "Gemma 3": ("gemma3", "gemma4")}
-PEERS = ("transformers", "promptkit", "promptkit, native", "llama-cpp-python", "Jinja + fastokens")
-
-
-def question(corpus: Corpus) -> list[Request]:
-    return [([system("You are a helpful assistant."), user(corpus.take(400))], None) for _ in range(50)]
-
-
-def long_message(corpus: Corpus) -> list[Request]:
-    return [([user(corpus.take(100_000))], None)]
-
-
-def growing_chat(corpus: Corpus) -> list[Request]:
-    chat = [(assistant if at % 2 else user)(corpus.take(400)) for at in range(121)]
-    return [(chat[:length], None) for length in range(1, 122, 2)]
-
-
-def tool_use(corpus: Corpus) -> list[Request]:
-    """As in a real agent, the tools are the same for each request of a round, and all else is new."""
-    tools = [tool(f"tool_{n}", corpus.take(120), query="string", limit="integer", exact="boolean") for n in range(12)]
-    return [
-        (
-            [
-                user(corpus.take(200)),
-                calls(call({"query": corpus.take(40)}, "tool_3")),
-                result(corpus.take(400), "tool_3"),
-            ],
-            tools,
-        )
-        for _ in range(20)
-    ]
-
-
-WORKS = {
-    "a system line and a 400-character question": question,
-    "one message of 100 kB": long_message,
-    "a chat growing to 121 messages": growing_chat,
-    "12 tools, a call and its result": tool_use,
-}
-ROUNDS = 7
+WITH_FLOORS = ("Llama 3.1", "Qwen3")
+TRANSFORMERS, PYTHON, NATIVE, RECORD = "transformers", "promptkit", "promptkit, native", "Jinja + fastokens"
+PEERS = (TRANSFORMERS, PYTHON, NATIVE, RECORD, "minijinja + gigatoken", "llama-cpp-python")
+UNTIMED_ROUNDS, ROUNDS = 2, 9
+CHART = Path(__file__).parents[1] / "docs" / "performance.svg"
 
 
 def as_gguf(folder: Path, pre: str, target: Path) -> Path:
@@ -83,63 +51,128 @@ def as_gguf(folder: Path, pre: str, target: Path) -> Path:
     return write_gguf(target, values)
 
 
-def peers(name: str, pre: str, stack: ExitStack) -> Iterator[Peer]:
-    folder = material.folder(name)
-    reference = AutoTokenizer.from_pretrained(folder)
-    if name == "llama3_1":
-        reference.chat_template = material.template("Llama-3.1-8B-Instruct")
-    source, bos = reference.chat_template, reference.bos_token or ""
-    yield lambda chat, tools: reference.apply_chat_template(
-        chat, tools=tools, add_generation_prompt=True, return_dict=False
-    )
+def _tojson(value: Any, indent: int | None = None) -> str:
+    return json.dumps(value, ensure_ascii=False, indent=indent)
 
-    for builder in (promptkit.load(folder, template=source, engine=engine) for engine in ("python", "native")):
-        yield lambda chat, tools, builder=builder: builder.build_prompt(chat, tools=tools).ids
+
+def _template_of(name: str) -> str:
+    if name == "llama3_1":
+        return material.template("Llama-3.1-8B-Instruct")
+    return json.loads((material.folder(name) / "tokenizer_config.json").read_text(encoding="utf-8"))["chat_template"]
+
+
+def _ours(name: str, engine: str, plans: bool = True, **options: Any) -> Peer:
+    build = promptkit.load(material.folder(name), template=_template_of(name), engine=engine, plans=plans).build_prompt
+    if options:
+        return lambda chat, tools: build(chat, tools=tools, **options).ids
+    return lambda chat, tools: build(chat, tools=tools).ids
+
+
+def peers(name: str, pre: str, stack: ExitStack) -> dict[str, Peer]:
+    folder, source = material.folder(name), _template_of(name)
+    reference = AutoTokenizer.from_pretrained(folder, chat_template=source)
+    reference.chat_template = source
+    fixed = {"add_generation_prompt": True, "bos_token": reference.bos_token or ""}
+
+    def transformers(chat: list[Any], tools: list[Any] | None) -> list[int]:
+        return reference.apply_chat_template(chat, tools=tools, add_generation_prompt=True, return_dict=False)
+
+    template, fast = _compile_jinja_template(source), fastokens.Tokenizer.from_file(str(folder / "tokenizer.json"))
+
+    def record(chat: list[Any], tools: list[Any] | None) -> list[int]:
+        return fast.encode(template.render(messages=chat, tools=tools, **fixed)).ids
+
+    mini = minijinja.Environment(
+        templates={"chat": source}, filters={"tojson": _tojson}, trim_blocks=True, lstrip_blocks=True, debug=False
+    )
+    giga = gigatoken.Tokenizer(str(folder / "tokenizer.json"))
+
+    def next_record(chat: list[Any], tools: list[Any] | None) -> list[int]:
+        return giga.encode(mini.render_template("chat", messages=chat, tools=tools, **fixed)).tolist()
 
     parameters = llama_cpp.llama_model_default_params()
     parameters.vocab_only = True
     path = as_gguf(folder, pre, Path(stack.enter_context(tempfile.TemporaryDirectory()), "vocabulary.gguf"))
     llama = stack.enter_context(closing(LlamaModel(path_model=str(path), params=parameters, verbose=False)))
-    formatter = Jinja2ChatFormatter(source, "", bos)
-    yield lambda chat, tools: llama.tokenize(formatter(messages=chat, tools=tools).prompt.encode(), False, True)
+    formatter = Jinja2ChatFormatter(source, "", fixed["bos_token"])
 
-    environment = jinja2.Environment(trim_blocks=True, lstrip_blocks=True)
-    environment.filters["tojson"] = lambda value, indent=None: json.dumps(value, ensure_ascii=False, indent=indent)
-    template, fast = (environment.from_string(source), fastokens.Tokenizer.from_file(str(folder / "tokenizer.json")))
-    yield (
-        lambda chat, tools: (
-            fast.encode(template.render(messages=chat, tools=tools, add_generation_prompt=True, bos_token=bos)).ids
-        )
-    )
+    def llama_cpp_python(chat: list[Any], tools: list[Any] | None) -> list[int]:
+        return llama.tokenize(formatter(messages=chat, tools=tools).prompt.encode(), False, True)
+
+    found = transformers, _ours(name, "python"), _ours(name, "native"), record, next_record, llama_cpp_python
+    return dict(zip(PEERS, found, strict=True))
 
 
-def timed(peer: Peer, requests: list[Request]) -> tuple[float, list[list[int]]]:
+def _timed(peer: Peer, body: str) -> tuple[float, list[list[int]]]:
+    """Each request is parsed anew, as a server's would be, so that no string is one that a cache has seen."""
+    requests = json.loads(body)
     gc.collect()
     start = time.perf_counter()
-    ids = [peer(*request) for request in requests]
+    ids = [peer(chat, tools) for chat, tools in requests]
     return (time.perf_counter() - start) / len(requests), ids
 
 
-def measure(contenders: list[Peer], work: Callable[[Corpus], list[Request]], corpus: Corpus) -> list[str]:
-    """Ids are compared in a first round that is not timed, and again in each that is."""
-    rounds = []
-    agrees = [True] * len(contenders)
-    for _ in range(1 + ROUNDS):
-        requests = work(corpus)
-        seconds, ids = zip(*(timed(peer, requests) for peer in contenders), strict=True)
-        assert ids[0] == ids[1] == ids[2], "promptkit's ids differ from those of transformers"
-        agrees = [so_far and each == ids[0] for so_far, each in zip(agrees, ids, strict=True)]
-        rounds.append(seconds)
-    speeds = [statistics.median(seconds[0] / seconds[at] for seconds in rounds[1:]) for at in range(len(contenders))]
-    cells = [f"{speed:.1f}" + ("" if agreed else " (other ids)") for speed, agreed in zip(speeds, agrees, strict=True)]
-    return [f"{statistics.median(seconds[0] for seconds in rounds[1:]) * 1000:.2f} ms", *cells[1:]]
+class Rounds:
+    """The times of several contenders on one work. The first contender's ids are the right ones."""
+
+    def __init__(self, contenders: dict[str, Peer], work: Work, corpus: Corpus) -> None:
+        self.seconds: dict[str, list[float]] = {name: [] for name in contenders}
+        self.with_other_ids: set[str] = set()
+        for number in range(UNTIMED_ROUNDS + ROUNDS):
+            body, right = json.dumps(work.requests(corpus)), None
+            for name, peer in contenders.items():
+                seconds, ids = _timed(peer, body)
+                right = right or ids
+                assert ids == right or "promptkit" not in name, f"the ids of {name} are wrong"
+                self.with_other_ids |= {name} if ids != right else set()
+                self.seconds[name] += [seconds] if number >= UNTIMED_ROUNDS else []
+
+    def speed(self, name: str, over: str) -> float:
+        return statistics.median(map(float.__truediv__, self.seconds[over], self.seconds[name]))
 
 
 def run() -> None:
+    results: dict[tuple[str, Work], Rounds] = {}
     print_head("Model", "Work", *PEERS)
     for title, (name, pre) in MODELS.items():
         with ExitStack() as stack:
-            contenders, corpus = list(peers(name, pre, stack)), Corpus()
-            for description, work in WORKS.items():
-                if not (work is tool_use and name == "gemma3"):
-                    print_row([title, description, *measure(contenders, work, corpus)])
+            contenders, corpus = peers(name, pre, stack), Corpus()
+            for work in WORKS:
+                if work.has_tools and name == "gemma3":  # its template has none
+                    continue
+                rounds = results[title, work] = Rounds(contenders, work, corpus)
+                cells = [
+                    f"{rounds.speed(peer, TRANSFORMERS):.1f}"
+                    + (" (other ids)" if peer in rounds.with_other_ids else "")
+                    for peer in PEERS[1:]
+                ]
+                print_row(
+                    [title, work.title, f"{statistics.median(rounds.seconds[TRANSFORMERS]) * 1e3:.2f} ms", *cells]
+                )
+
+    print_head("Model", "Work", f"Native engine, over {RECORD}", "Pure Python, over transformers")
+    for (title, work), rounds in results.items():
+        if title in WITH_FLOORS and work.over_record and work.over_transformers:
+            native = against_floor(f"{title}, {work.title}, native", rounds.speed(NATIVE, RECORD), work.over_record)
+            python = against_floor(f"{title}, {work.title}", rounds.speed(PYTHON, TRANSFORMERS), work.over_transformers)
+            print_row([title, work.title, native, python])
+    groups = {
+        work.title: {peer: rounds.speed(peer, TRANSFORMERS) for peer in PEERS[:5]}
+        for (title, work), rounds in results.items()
+        if title == "Llama 3.1"
+    }
+    draw(CHART, "Llama 3.1 prompts: speed as a multiple of that of transformers. Only promptkit protects them.", groups)
+
+
+def sealing() -> None:
+    print_head("Extra time for sealed=True, at most 25%", *(work.title for work in WORKS))
+    for title in WITH_FLOORS:
+        for plans in (True, False):
+            name, corpus, cells = MODELS[title][0], Corpus(), []
+            contenders = {
+                f"promptkit {sealed}": _ours(name, "native", plans, sealed=sealed) for sealed in (False, True)
+            }
+            for work in WORKS:
+                extra = Rounds(contenders, work, corpus).speed("promptkit False", "promptkit True") - 1
+                cells.append(against_limit(f"{title}, {work.title}, sealed", extra, 0.25, f"{extra:.0%}"))
+            print_row([title if plans else f"{title}, plans=False", *cells])
