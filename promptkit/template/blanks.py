@@ -15,8 +15,9 @@ from jinja2.runtime import Context
 
 from promptkit.template import sandbox
 from promptkit.template.budget import spend_on_items
+from promptkit.template.ledger import EMPTY
 from promptkit.template.printing import text_of
-from promptkit.template.traced import Traced, grant, lift, plain
+from promptkit.template.traced import Traced, lift, plain
 
 
 class NeedsText(BaseException):
@@ -116,7 +117,7 @@ def _ask(blank: Blank, method: str, *args: Any, **kwargs: Any) -> Any:
         **dict.fromkeys(("find", "rfind"), -1),
         "split": [blank],
         "rsplit": [blank],
-        "partition": (blank, grant(""), grant("")),
+        "partition": (blank, EMPTY, EMPTY),
         "count": 0,
     }
     if method not in answers or not args or any(type(each) is Blank for each in args):
