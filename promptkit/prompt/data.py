@@ -11,7 +11,7 @@ from promptkit.prompt.chat_model import ChatModel
 from promptkit.prompt.chat_syntax import ChatSyntax
 from promptkit.prompt.display import Kind, View
 from promptkit.render.turns import Turn, find_blocks, find_owners, find_turns
-from promptkit.request.messages import Request
+from promptkit.request.options import BuildRequest
 from promptkit.segments import Injection, Mark, Parts, Segment, Span, marks_of
 from promptkit.template.rendering import Rendering
 from promptkit.tokenizer.offsets import offsets
@@ -19,7 +19,7 @@ from promptkit.tokenizer.runs import AFTER_TEXT
 
 _STATE_VERSION = 1
 _STORED = (
-    "text encoded segments injections notes dropped offsets assistant_mask message_indices view "
+    "text encoded segments injections notes dropped offsets assistant_mask message_indices images view "
     "tools variables begun_turn ends_in_prefill pad_id fingerprint template_fingerprint"
 ).split()
 
@@ -29,7 +29,7 @@ class PromptData:
     """For the package's own use. What nobody reads is never worked out."""
 
     model: ChatModel
-    request: Request
+    request: BuildRequest
     rendering: Rendering
     parts: Parts
     respelled: list[Span]
@@ -109,6 +109,14 @@ class PromptData:
             untrained = masks.untrained_messages(self.request.messages)
             spans = masks.trained_spans(self.rendering, lambda: self.turns, untrained)
         return masks.mask_of(self.rendering, self.offsets, spans)
+
+    @cached_property
+    def images(self) -> list[Span]:
+        if not self.request.image_settings:
+            return []
+        from promptkit.prompt.images import image_spans
+
+        return image_spans(self.model, self.request, self.request.image_settings, self.rendering, self.offsets)
 
     @cached_property
     def message_indices(self) -> list[int]:

@@ -19,11 +19,15 @@ def build(model: ChatModel, request: BuildRequest, indices: Sequence[int] | None
 
 def render(model: ChatModel, request: BuildRequest, indices: Sequence[int] | None = None) -> Rendering:
     renderer = model.renderer_for(bool(request.tools), request.messages)
-    if model.plans and indices is None and (planned := model.plans[renderer].render(request)):
-        return planned
-    return renderer.render(
+    planned = model.plans[renderer].render(request) if model.plans and indices is None else None
+    rendering = planned or renderer.render(
         request, indices, generate=request.generate, leave_open=request.leave_open, strict=request.strict
     )
+    if not request.image_settings:
+        return rendering
+    from promptkit.prompt.images import expand_images
+
+    return expand_images(model, request, request.image_settings, rendering)
 
 
 def encode(model: ChatModel, request: BuildRequest, rendering: Rendering) -> PromptData:

@@ -65,6 +65,11 @@ class Prompt:
         """For each id its span in `text`."""
         return self._data.offsets.copy()
 
+    @property
+    def images(self) -> list[tuple[int, int]]:
+        """With `expand_images`, for each image its start and end in `ids`."""
+        return self._data.images.copy()
+
     def to_numpy(self) -> "NDArray[np.int64]":
         """The ids as a one-dimensional array."""
         import numpy as np

@@ -1,6 +1,7 @@
 """The options of `build_prompt`: declared once, and checked into one value."""
 
 import datetime
+import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
@@ -36,6 +37,8 @@ class Options(TypedDict, total=False):
     """Hide what users and tools say from the template's searches, and respell markers that are plain text."""
     date: datetime.date | str | None
     """The day that the template takes for today, as a date or as `"2025-01-31"`."""
+    expand_images: bool | Mapping[str, Any]
+    """Write each image's tokens as the model's processor does. A mapping also overrides the processor's settings."""
 
 
 @dataclass(slots=True)
@@ -48,6 +51,8 @@ class BuildRequest(Request):
     raise_on_injection: bool = False
     strict: bool = True
     max_tokens: int | None = None
+    image_settings: str = ""
+    """Empty unless images are expanded. It is a JSON object's text, so that it can be hashed and stored."""
 
 
 def read_build_request(messages: Sequence[Any], options: Options) -> BuildRequest:
@@ -85,6 +90,7 @@ def _read_options(request: BuildRequest, options: Options) -> None:
         request.leave_open = read_flag("continue_final_message", open_field)
     request.add_bos = read_flag("add_bos", options.get("add_bos"))
     request.strict = read_flag("strict", options.get("strict", True))
+    request.image_settings = _read_image_settings(options.get("expand_images"))
     request.trusted_roles = _read_roles(options.get("trusted_roles", ()))
     if request.generate and request.leave_open:
         raise MessageError(
@@ -108,6 +114,15 @@ def _read_roles(given: Any) -> frozenset[str]:
     if not (is_list and all(isinstance(role, str) for role in roles)):
         raise MessageError.at("trusted_roles", f"must be a list of roles, such as ['assistant'], not {given!r:.60}.")
     return frozenset(roles)
+
+
+def _read_image_settings(given: Any) -> str:
+    if not isinstance(given, Mapping):
+        return "{}" if read_flag("expand_images", given) else ""
+    try:
+        return json.dumps(dict(given))
+    except (TypeError, ValueError) as error:
+        raise MessageError.at("expand_images", f"must hold only JSON values: {error}.") from None
 
 
 def _read_date(given: Any) -> datetime.date | None:

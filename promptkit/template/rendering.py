@@ -1,11 +1,12 @@
 """A rendered conversation, with the origin of each character."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from copy import copy
 from functools import cached_property
 from itertools import accumulate
-from operator import mul
+from operator import itemgetter, mul
 from typing import Self
 
 from promptkit.request.shapes import ASSISTANT_ROLES
@@ -60,17 +61,27 @@ class Rendering:
 
         A slice of a rendering keeps its origins, `Trusted` text counts as the template's, and any other is data.
         """
-        new = grant(text) if isinstance(text, Trusted) else lift(text)
-        end = len(self.text) if end is None else end
+        return self.splice_all([(start, len(self.text) if end is None else end, text)])
+
+    def splice_all(self, edits: Sequence[tuple[int, int, str]]) -> Self:
+        """As `splice`, in one pass, for edits that are in order and do not overlap."""
+        texts, codes, shifts, taken = [], [], [0], 0
+        for start, end, text in edits:
+            new = grant(text) if isinstance(text, Trusted) else lift(text)
+            texts += [self.text[taken:start], plain(new)]
+            codes += [self._codes[taken:start], new.origins]
+            shifts.append(shifts[-1] + len(new) - (end - start))
+            taken = end
 
         def moved(position: int) -> int:
-            return position + len(new) - (end - start) if position >= end else min(position, start)
+            passed = bisect_right(edits, position, key=itemgetter(1))
+            return (min(position, edits[passed][0]) if passed < len(edits) else position) + shifts[passed]
 
         spliced = copy(self)
         vars(spliced).pop("data_runs", None)
         vars(spliced).pop("spans_by_origin", None)
-        spliced.text = self.text[:start] + plain(new) + self.text[end:]
-        spliced._codes = self._codes[:start] + new.origins + self._codes[end:]
+        spliced.text = "".join([*texts, self.text[taken:]])
+        spliced._codes = "".join([*codes, self._codes[taken:]])
         spliced.generated = [(moved(first), moved(last)) for first, last in self.generated]
         spliced.prefill_start = None if self.prefill_start is None else moved(self.prefill_start)
         return spliced
