@@ -1,6 +1,7 @@
 """The small files beside a vocabulary, and the model that they make of it."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 from promptkit.errors import ModelError
 from promptkit.model import configured_tokens, patterns
 from promptkit.model.configured_tokens import CLASS_DEFAULTS, ConfiguredTokens
-from promptkit.model.description import SPACE_SYMBOL, Model, Prefix, Split, Vocabulary
+from promptkit.model.description import SPACE_SYMBOL, AddedToken, Model, Prefix, Split, Vocabulary
 from promptkit.model.files import read_json, read_text, understanding
 from promptkit.model.tokenizer_json import Json
 
@@ -50,13 +51,13 @@ class Configs:
         name = self["tokenizer_config.json"].get("tokenizer_class") or self["config.json"].get("tokenizer_class")
         return str(name or _CLASS_OF_TYPE.get(str(self["config.json"].get("model_type")), "")).removesuffix("Fast")
 
-    def tokens(self, defaults: dict[str, str | None]) -> ConfiguredTokens:
+    def tokens(self, defaults: dict[str, str | None], known: Iterable[AddedToken] = ()) -> ConfiguredTokens:
         config = self["tokenizer_config.json"]
         older_files = [] if "added_tokens_decoder" in config else ["special_tokens_map.json", "added_tokens.json"]
         older, numbers = [self[name] for name in older_files] or [{}, {}]
         present = [name for name in ("tokenizer_config.json", *older_files) if self[name]]
         with understanding(self.folder / " or ".join(present)):
-            return configured_tokens.read_tokens(defaults | config, older, numbers)
+            return configured_tokens.read_tokens(defaults | config, older, numbers, known)
 
     def templates(self) -> dict[str, str]:
         """The tokenizer's, of which files replace the config's, and the processor's."""
@@ -123,7 +124,9 @@ def _has_id(vocabulary: Vocabulary, token: int) -> bool:
 
 
 def around_tokenizer_json(name: str, vocabulary: Vocabulary, configs: Configs) -> Model:
-    tokens = configs.tokens(CLASS_DEFAULTS.get(configs.tokenizer_class, {}))
+    # Many byte-level models name Llama's class by mistake, and transformers then takes nothing from it.
+    is_misnamed = configs.tokenizer_class == "LlamaTokenizer" and vocabulary.byte_level
+    tokens = configs.tokens({} if is_misnamed else CLASS_DEFAULTS.get(configs.tokenizer_class, {}), vocabulary.added)
     vocabulary, tokens = configured_tokens.appended(vocabulary, tokens)
     vocabulary = _with_mistrals_pattern(configured_tokens.with_special(vocabulary, tokens), configs)
     return completed(named_model(name, vocabulary, tokens, configs.templates()), configs)
@@ -183,9 +186,11 @@ def _with_mistrals_pattern(vocabulary: Vocabulary, configs: Configs) -> Vocabula
 
 def _with_configured_prefix(vocabulary: Vocabulary, config: Json) -> Vocabulary:
     """SentencePiece puts a space before every text that it is given. A config may ask for fewer."""
-    if vocabulary.prepend and config.get("add_prefix_space") is False:
+    if vocabulary.prepend != SPACE_SYMBOL:  # the classes that read these settings have no normalizer
+        return vocabulary
+    if config.get("add_prefix_space") is False:
         return replace(vocabulary, prepend="")
-    if vocabulary.prepend and config.get("legacy") is False:
+    if config.get("legacy") is False:
         steps = (Prefix(SPACE_SYMBOL, first_only=True), *vocabulary.pre_tokenizers)
         return replace(vocabulary, prepend="", pre_tokenizers=steps)
     return vocabulary

@@ -42,8 +42,11 @@ class ConfiguredTokens:
     """Spellings that make an added token a control token, but add none."""
 
 
-def read_tokens(config: Json, older: Json, numbers: Json) -> ConfiguredTokens:
-    """From `tokenizer_config.json`, `special_tokens_map.json` and `added_tokens.json`."""
+def read_tokens(config: Json, older: Json, numbers: Json, known: Iterable[AddedToken] = ()) -> ConfiguredTokens:
+    """From `tokenizer_config.json`, `special_tokens_map.json` and `added_tokens.json`.
+
+    Entries that only repeat a `known` token are passed over, since there can be thousands.
+    """
     named = {**dict.fromkeys(_STANDARD_NAMES), **config, **older}
     for source in (config, older):
         if isinstance(source.get("extra_special_tokens"), dict):
@@ -60,7 +63,12 @@ def read_tokens(config: Json, older: Json, numbers: Json) -> ConfiguredTokens:
         protected += [_special(entry).text for entry in config["chat_control_tokens"]]
 
     special = {token.text for token in (*tokens.values(), *listed)}
-    numbered = [added_token(entry, int(token)) for token, entry in (config.get("added_tokens_decoder") or {}).items()]
+    repeated = {(token.text, token.special) for token in known}
+    numbered = [
+        added_token(entry, int(token))
+        for token, entry in (config.get("added_tokens_decoder") or {}).items()
+        if (entry["content"], entry.get("special")) not in repeated
+    ]
     numbered += [added_token({"content": text, "special": text in special}, token) for text, token in numbers.items()]
     if len({token.id for token in numbered}) < len(numbered):
         raise ValueError("two added tokens share an id")

@@ -127,15 +127,23 @@ def test_the_defaults_of_a_class_are_those_of_transformers(name):
 
 
 @pytest.mark.parametrize(
-    ("config", "text"),
+    ("config", "is_byte_level", "text"),
     [
-        ({"tokenizer_class": "LlamaTokenizer"}, "<s>|</s>"),
-        ({"tokenizer_class": "LlamaTokenizerFast", "bos_token": None}, "undefined|</s>"),
-        ({"bos_token": None}, "undefined|"),
+        ({"tokenizer_class": "LlamaTokenizer"}, False, "<s>|</s>"),
+        ({"tokenizer_class": "LlamaTokenizerFast", "bos_token": None}, False, "undefined|</s>"),
+        ({"tokenizer_class": "LlamaTokenizer"}, True, "undefined|"),
+        ({"bos_token": None}, True, "undefined|"),
     ],
 )
-def test_a_token_left_out_is_the_default_of_the_class_and_a_null_one_is_undefined(tmp_path, config, text):
+def test_a_token_left_out_is_the_default_of_the_class_and_a_null_one_is_undefined(
+    tmp_path, config, is_byte_level, text
+):
     small(tmp_path, {**config, "chat_template": "{{ bos_token | default('undefined') }}|{{ eos_token }}"})
+    if not is_byte_level:
+        made = tokenizers.Tokenizer(tokenizers.models.BPE({"<unk>": 0, "<s>": 1, "</s>": 2, "|": 3}, []))
+        made.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace(prepend_scheme="never")
+        made.save(str(tmp_path / "tokenizer.json"))
+    assert AutoTokenizer.from_pretrained(tmp_path).apply_chat_template(HI, tokenize=False) == text
     assert promptkit.load(tmp_path).build_prompt(HI, strict=False).text == text
 
 
