@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from promptkit.model.charsmap import CharsMap
+
 SPACE_SYMBOL = "▁"
 """How SentencePiece-style vocabularies write a space."""
 
@@ -20,6 +22,8 @@ class AddedToken:
     single_word: bool = False
     control: bool = False
     """The config says that data must not spell it. Unlike `special`, this does not hide it in decoding."""
+    inline: bool = False
+    """SentencePiece's user-defined piece. It stands within a text, which gets its one space prefix at the start."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +35,30 @@ class UnicodeForm:
 class Replace:
     old: str
     new: str
+
+
+@dataclass(frozen=True, slots=True)
+class ReplacePattern:
+    """Replaces each match of an Oniguruma pattern."""
+
+    pattern: str
+    new: str
+
+
+@dataclass(frozen=True, slots=True)
+class Lowercase:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Precompiled:
+    """Rewrites text by SentencePiece's table of rules."""
+
+    table: CharsMap
+    by_cluster: bool = False
+    """`tokenizers` looks up each grapheme cluster, where SentencePiece takes the longest rule that fits."""
+    spared: tuple[str, ...] = ()
+    """Texts that no rule touches."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +83,7 @@ class ToBytes:
     """Rewrites each piece as its UTF-8 bytes, in GPT-2's printable alphabet."""
 
 
-Normalizer = UnicodeForm | Replace
+Normalizer = UnicodeForm | Replace | ReplacePattern | Lowercase | Precompiled
 PreTokenizer = Split | Replace | Prefix | ToBytes
 
 
@@ -83,7 +111,36 @@ class RankedMerges:
     """tiktoken's BPE: the pair that makes the token with the lowest id merges first."""
 
 
-Kind = ListedMerges | ScoredMerges | RankedMerges
+@dataclass(frozen=True, eq=False)
+class Unigram:
+    """A word is cut into the pieces whose scores have the highest sum."""
+
+    scores: tuple[float, ...]
+    """By id."""
+    lowest_score: float
+    """An unknown character scores below this. The makers differ in which tokens they count."""
+    as_sentencepiece: bool = False
+    """Sums are rounded to single precision, and text never spells a byte's token."""
+
+
+@dataclass(frozen=True, eq=False)
+class WordPiece:
+    """The longest piece is taken each time. A word that cannot be cut so, or is too long, is unknown as a whole."""
+
+    prefix: str = "##"
+    """Marks a piece that continues a word."""
+    max_length: int = 100
+    tidies: bool = True
+    """Decoding puts no space before `.`, `n't` and the like."""
+
+
+@dataclass(frozen=True, eq=False)
+class LongestMatch:
+    """RWKV's: the longest piece is taken each time, from the bytes of the whole text."""
+
+
+Merges = ListedMerges | ScoredMerges | RankedMerges
+Kind = Merges | Unigram | WordPiece | LongestMatch
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +161,10 @@ class Vocabulary:
     byte_fallback: bool = False
     has_unknown: bool = False
     """The reference gives an unknown-token id, where it otherwise drops what it cannot spell."""
+    unknown_id: int | None = None
+    """What text becomes that the pieces cannot spell, where the model was trained so. Otherwise that is an error."""
+    unknown_text: str = ""
+    """How `unknown_id` is decoded where special tokens are left out."""
     bos_id: int | None = None
     eos_id: int | None = None
     leading_ids: tuple[int, ...] = ()

@@ -2,16 +2,21 @@
 
 import math
 import warnings
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
 
 from promptkit.errors import ModelError
+from promptkit.model import normalizers, rwkv
+from promptkit.model.alphabet import byte_token
+from promptkit.model.charsmap import CharsMap
 from promptkit.model.description import (
     SPACE_SYMBOL,
     AddedToken,
     ListedMerges,
+    LongestMatch,
     Model,
     Normalizer,
+    Precompiled,
     Prefix,
     PreTokenizer,
     Replace,
@@ -19,51 +24,41 @@ from promptkit.model.description import (
     Split,
     ToBytes,
     UnicodeForm,
+    Unigram,
     Vocabulary,
+    WordPiece,
 )
 from promptkit.model.gguf_constants import Keys, TokenType
-from promptkit.model.gguf_header import read_fields
+from promptkit.model.gguf_keys import Header
 from promptkit.model.gguf_presets import PRESETS, STRIPPING_MODELS, Preset
-from promptkit.spelling import LONE_SURROGATE
-
-T = TypeVar("T")
+from promptkit.model.merges import check_merges
 
 _KEYS = Keys.Tokenizer
 # The gguf package does not list these yet.
 _NFC = "tokenizer.ggml.normalizer.nfc"
 _PREPEND_SCHEME = "tokenizer.ggml.metaspace.prepend_scheme"
-_UNSUPPORTED_FLAGS = (
-    _KEYS.REMOVE_EXTRA_WS,
-    "tokenizer.ggml.normalizer.lowercase",
-    "tokenizer.ggml.normalizer.strip_accents",
-)
+_LOWERCASE = "tokenizer.ggml.normalizer.lowercase"
+_STRIP_ACCENTS = "tokenizer.ggml.normalizer.strip_accents"
 
-_OTHER_KINDS = {"bert": "WordPiece", "t5": "Unigram", "rwkv": "RWKV", "plamo2": "PLaMo-2 Unigram"}
 _VARIABLE_KEYS = {
     "unk_token": _KEYS.UNK_ID,
     "pad_token": _KEYS.PAD_ID,
     "sep_token": _KEYS.SEP_ID,
     "mask_token": _KEYS.MASK_ID,
 }
-_NO_TOKEN = (-1, 0xFFFFFFFF)
 
 
 def read_gguf(path: Path) -> Model:
-    header = _Header(path)
+    header = Header(path)
     kind = header.get(_KEYS.MODEL, str, "")
-    if kind not in ("gpt2", "llama", "gemma4"):
+    if kind not in _READERS:
         raise _unsupported_kind(path, kind)
-    for flag in _UNSUPPORTED_FLAGS:
-        if header.get(flag, bool, False):
-            raise ModelError(f"{path} sets {flag}, which is not supported.")
-    pre = "gemma4" if kind == "gemma4" else header.get(_KEYS.PRE, str, "")
-    lacks_pre = kind == "gpt2" and not pre
-    preset = Preset(add_bos=True, byte_level=False) if kind == "llama" else PRESETS.get(pre or "default")
-    if preset is None:
-        raise ModelError(f"{path} needs the pre-tokenizer {pre!r:.80}, which is not supported. Try its tokenizer.json.")
-
+    try:
+        vocabulary = _READERS[kind](header)
+    except ValueError as error:
+        raise ModelError(f"{path} is damaged: {error}. Fetch it again.") from error
+    lacks_pre = kind == "gpt2" and not header.get(_KEYS.PRE, str, "")
     tokens = header.tokens
-    vocabulary = _vocabulary(header, kind, preset)
     named = {"bos_token": vocabulary.bos_id, "eos_token": vocabulary.eos_id}
     named |= {name: header.token(key) for name, key in _VARIABLE_KEYS.items()}
     variables = {name: tokens[token] for name, token in named.items() if token is not None}
@@ -87,52 +82,150 @@ def read_gguf(path: Path) -> Model:
 def _unsupported_kind(path: Path, kind: str) -> ModelError:
     if kind in ("", "none", "no_vocab"):
         return ModelError(f"{path} holds no vocabulary. Name the model's main file, or its first shard.")
-    name = f"{_OTHER_KINDS[kind]} vocabulary ({kind!r})" if kind in _OTHER_KINDS else f"vocabulary of type {kind!r:.80}"
-    return ModelError(f"{path} has a {name}, which is not supported: promptkit reads BPE vocabularies.")
+    return ModelError(f"{path} has a vocabulary of type {kind!r:.80}, which is not supported.")
 
 
-def _vocabulary(header: "_Header", kind: str, preset: Preset) -> Vocabulary:
+def _bpe(header: Header) -> Vocabulary:
+    _refuse(header, _KEYS.REMOVE_EXTRA_WS, _LOWERCASE, _STRIP_ACCENTS)
+    kind = header.get(_KEYS.MODEL, str, "")
     by_score = kind == "llama"
+    pre = "gemma4" if kind == "gemma4" else header.get(_KEYS.PRE, str, "")
+    preset = Preset(add_bos=True, byte_level=False) if by_score else PRESETS.get(pre or "default")
+    if preset is None:
+        raise ModelError(
+            f"{header.path} needs the pre-tokenizer {pre!r:.80}, which is not supported. Try its tokenizer.json."
+        )
     pieces, added = _sort_tokens(header)
-    bos_id = header.token(_KEYS.BOS_ID, 1 if by_score else None)
-    eos_id = header.token(_KEYS.EOS_ID, 2 if by_score else None)
-    add_bos = preset.forces_bos or header.get(_KEYS.ADD_BOS, bool, preset.add_bos)
 
     scheme = header.get(_PREPEND_SCHEME, str, "")
     if scheme not in ("", "never", "first", "always"):
         raise ModelError(f"{header.path} has the unknown {_PREPEND_SCHEME} {scheme!r:.80}.")
-    add_prefix = header.get(_KEYS.ADD_PREFIX, bool, by_score)
-    normalizers: list[Normalizer] = [UnicodeForm("NFC")] if header.get(_NFC, bool, preset.nfc) else []
+    # llama.cpp heeds this key only for SentencePiece, whatever the file says.
+    add_prefix = header.get(_KEYS.ADD_PREFIX, bool, True) and by_score
+    normalizing: list[Normalizer] = [UnicodeForm("NFC")] if header.get(_NFC, bool, preset.nfc) else []
     steps: list[PreTokenizer] = [Split(pattern) for pattern in preset.splits]
     space = " " if preset.byte_level else SPACE_SYMBOL
     if preset.byte_level:
         steps.append(ToBytes())
     else:
-        normalizers.append(Replace(" ", space))
-    if scheme in ("first", "always") or (add_prefix and not by_score and not scheme):
+        normalizing.append(Replace(" ", space))
+    if scheme in ("first", "always"):
         steps.insert(0, Prefix(space, first_only=scheme == "first"))
 
-    scores = header.per_token(_KEYS.SCORES, (int, float), 0.0) if by_score else []
-    if any(map(math.isnan, scores)):
-        raise ModelError(f"{header.path} is damaged: {_KEYS.SCORES} holds NaN.")
-    return Vocabulary(
+    vocabulary = Vocabulary(
         pieces=pieces,
-        kind=ScoredMerges(tuple(scores)) if by_score else ListedMerges(tuple(header.strings(_KEYS.MERGES))),
+        kind=ScoredMerges(_scores(header)) if by_score else _merges(header),
         added=added,
-        prepend=space if by_score and add_prefix and not scheme else "",
-        normalizers=tuple(normalizers),
+        prepend=space if add_prefix and not scheme else "",
+        normalizers=tuple(normalizing),
         pre_tokenizers=tuple(steps),
         ignore_merges=preset.ignore_merges,
         byte_fallback=not preset.byte_level,
         has_unknown=not preset.byte_level,
-        bos_id=bos_id,
-        eos_id=eos_id,
-        leading_ids=(bos_id,) if add_bos and bos_id is not None else (),
-        trailing_ids=(eos_id,) if header.get(_KEYS.ADD_EOS, bool, False) and eos_id is not None else (),
+        bos_id=header.token(_KEYS.BOS_ID, 1 if by_score else None),
+        eos_id=header.token(_KEYS.EOS_ID, 2 if by_score else None),
+    )
+    add_bos = preset.forces_bos or header.get(_KEYS.ADD_BOS, bool, preset.add_bos)
+    return _framed(vocabulary, add_bos, header.get(_KEYS.ADD_EOS, bool, False))
+
+
+def _merges(header: Header) -> ListedMerges:
+    merges = tuple(header.strings(_KEYS.MERGES))
+    check_merges(merges, set(header.tokens))
+    return ListedMerges(merges)
+
+
+def _unigram(header: Header) -> Vocabulary:
+    _refuse(header, _LOWERCASE, _STRIP_ACCENTS)
+    pieces, added = _sort_tokens(header)
+    scores = _scores(header)
+    has_prefix = header.get(_KEYS.ADD_PREFIX, bool, False)
+    steps: list[Normalizer] = [UnicodeForm("NFC")] if header.get(_NFC, bool, False) else []
+    if charsmap := header.data(_KEYS.PRECOMPILED_CHARSMAP):
+        steps.append(Precompiled(CharsMap(charsmap)))
+    vocabulary = Vocabulary(
+        pieces=pieces,
+        kind=Unigram(scores, min((scores[token] for token in pieces.values()), default=0.0)),
+        added=added,
+        prepend=" " if has_prefix else "",
+        normalizers=(
+            *steps,
+            *normalizers.sentencepiece_spaces(has_prefix, header.get(_KEYS.REMOVE_EXTRA_WS, bool, False)),
+        ),
+        byte_fallback=all(byte_token(byte) in pieces for byte in range(256)),
+        has_unknown=True,
+        unknown_id=header.token(_KEYS.UNK_ID, 2),
+        bos_id=header.token(_KEYS.BOS_ID),
+        eos_id=header.token(_KEYS.EOS_ID, 1),
+    )
+    return _framed(vocabulary, header.get(_KEYS.ADD_BOS, bool, False), header.get(_KEYS.ADD_EOS, bool, True))
+
+
+def _word_piece(header: Header) -> Vocabulary:
+    _refuse(header, _KEYS.REMOVE_EXTRA_WS, _NFC)
+    pieces, added = _sort_tokens(header)
+    lowercase = header.get(_LOWERCASE, bool, True)
+    accents = header.get(_STRIP_ACCENTS, bool, lowercase)
+    first, last = header.token(_KEYS.BOS_ID, 101), header.token(_KEYS.SEP_ID, 102)
+    return Vocabulary(
+        pieces={_as_bert_writes(piece): token for piece, token in pieces.items()},
+        kind=WordPiece(),
+        added=tuple(replace(token, text=token.text.removeprefix(SPACE_SYMBOL) or token.text) for token in added),
+        normalizers=tuple(normalizers.bert(clean=True, parts_han=True, strips_accents=accents, lowercase=lowercase)),
+        pre_tokenizers=(normalizers.bert_words(),),
+        has_unknown=True,
+        unknown_id=header.token(_KEYS.UNK_ID, 100),
+        bos_id=first,
+        eos_id=header.token(_KEYS.EOS_ID, last),
+        leading_ids=() if first is None else (first,),
+        trailing_ids=() if last is None else (last,),
     )
 
 
-def _sort_tokens(header: "_Header") -> tuple[dict[str, int], tuple[AddedToken, ...]]:
+def _as_bert_writes(piece: str) -> str:
+    """The converter marks the pieces that start a word, save those in brackets, and unmarks the others."""
+    if piece.startswith("[") and piece.endswith("]"):
+        return piece
+    return piece[1:] if piece.startswith(SPACE_SYMBOL) and piece != SPACE_SYMBOL else WordPiece.prefix + piece
+
+
+def _rwkv(header: Header) -> Vocabulary:
+    escaped, added = _sort_tokens(header)
+    if not all(map(str.isascii, escaped)):
+        raise ValueError("its RWKV tokens should be written as escaped bytes")
+    pieces = {rwkv.escaped_piece(piece): token for piece, token in escaped.items()}
+    rwkv.check_bytes(pieces)
+    bos_id, eos_id = header.token(_KEYS.BOS_ID), header.token(_KEYS.EOS_ID)
+    vocabulary = Vocabulary(pieces, LongestMatch(), added, pre_tokenizers=(ToBytes(),), bos_id=bos_id, eos_id=eos_id)
+    return _framed(vocabulary, header.get(_KEYS.ADD_BOS, bool, False), header.get(_KEYS.ADD_EOS, bool, False))
+
+
+_READERS = {"gpt2": _bpe, "llama": _bpe, "gemma4": _bpe, "t5": _unigram, "bert": _word_piece, "rwkv": _rwkv}
+
+
+def _refuse(header: Header, *flags: str) -> None:
+    for flag in flags:
+        if header.get(flag, bool, False):
+            raise ModelError(f"{header.path} sets {flag}, which is not supported.")
+
+
+def _scores(header: Header) -> tuple[float, ...]:
+    scores = header.per_token(_KEYS.SCORES, (int, float), 0.0)
+    if any(map(math.isnan, scores)):
+        raise ValueError(f"{_KEYS.SCORES} holds NaN")
+    return tuple(scores)
+
+
+def _framed(vocabulary: Vocabulary, add_bos: bool, add_eos: bool) -> Vocabulary:
+    bos_id, eos_id = vocabulary.bos_id, vocabulary.eos_id
+    return replace(
+        vocabulary,
+        leading_ids=(bos_id,) if add_bos and bos_id is not None else (),
+        trailing_ids=(eos_id,) if add_eos and eos_id is not None else (),
+    )
+
+
+def _sort_tokens(header: Header) -> tuple[dict[str, int], tuple[AddedToken, ...]]:
     name = header.get(Keys.General.NAME, str, "").lower()
     unstripped = next((tokens for part, tokens in STRIPPING_MODELS.items() if part in name), None)
     types = header.per_token(_KEYS.TOKEN_TYPE, (int,), int(TokenType.NORMAL))
@@ -152,52 +245,3 @@ def _sort_tokens(header: "_Header") -> tuple[dict[str, int], tuple[AddedToken, .
             if kind == TokenType.USER_DEFINED:
                 pieces.setdefault(text, token)
     return pieces, tuple(added)
-
-
-class _Header:
-    """Typed access to the keys, so that a value of the wrong type is an error and not a guess."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._values = {key: field.value for key, field in read_fields(path).items()}
-        self._tokens: list[str] = []
-
-    @property
-    def tokens(self) -> list[str]:
-        self._tokens = self._tokens or self.strings(_KEYS.LIST)
-        return self._tokens
-
-    def get(self, key: str, kind: type[T], default: T) -> T:
-        value = self._values.get(key, default)
-        if type(value) is not kind:
-            raise ModelError(f"{self.path} is damaged: {key!s:.80} should be of type {kind.__name__}.")
-        return value
-
-    def strings(self, key: str) -> list[str]:
-        values: list[Any] = self.get(key, list, [])
-        if not values or not isinstance(values[0], str):
-            raise ModelError(f"{self.path} lacks the list of strings {key}. Convert the model again.")
-        if LONE_SURROGATE.search("".join(values)):
-            raise ModelError(f"{self.path} is damaged: {key} is not valid UTF-8.")
-        return values
-
-    def per_token(self, key: str, kinds: tuple[type, ...], default: T) -> list[T]:
-        values: list[T] = self.get(key, list, [default] * len(self.tokens))
-        if len(values) != len(self.tokens) or type(values[0]) not in kinds:
-            raise ModelError(f"{self.path} is damaged: {key} should hold one number for each token.")
-        return values
-
-    def token(self, key: str, default: int | None = None) -> int | None:
-        if key not in self._values:
-            return default if default is not None and default < len(self.tokens) else None
-        token = self.get(key, int, 0)
-        if token in _NO_TOKEN:
-            return None
-        if not 0 <= token < len(self.tokens):
-            raise ModelError(f"{self.path} is damaged: {key} is {token}, past its {len(self.tokens):,} tokens.")
-        return token
-
-    def templates(self) -> dict[str, str]:
-        keys = [key for key in self._values if f"{key}.".startswith(f"{_KEYS.CHAT_TEMPLATE}.")]
-        named = {key[len(_KEYS.CHAT_TEMPLATE) + 1 :] or "default": self.get(key, str, "") for key in keys}
-        return {name: source for name, source in named.items() if source}

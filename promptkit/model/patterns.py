@@ -1,5 +1,7 @@
 """The split patterns that many vocabularies share, exactly as their `tokenizer.json` writes them."""
 
+from promptkit.model.unicode_tables import NEWER_DIGITS, characters
+
 CONTRACTIONS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 LEAD = r"[^\r\n\p{L}\p{N}]?"
 SYMBOLS = r" ?[^\s\p{L}\p{N}]+"
@@ -9,6 +11,9 @@ LOWER = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 
 DIGIT = r"\p{N}"
 DIGITS = r"\p{N}+"
+ANY_DIGIT = rf"[\p{{N}}{characters(NEWER_DIGITS)}]"
+"""What the `Digits` step cuts at."""
+ANY_DIGITS = f"{ANY_DIGIT}+"
 THREE_DIGITS = r"\p{N}{1,3}"
 THOUSANDS = r"\p{N}{1,3}(?=(?:\p{N}{3})*(?!\p{N}))"
 THOUSANDS_TO_WORD_END = r"\d{1,3}(?=(?:\d{3})*\b)"

@@ -1,30 +1,40 @@
 """A `tokenizer.json`, as a format-neutral description. A setting that is not understood is refused."""
 
+import base64
+import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import regex
 
 from promptkit.errors import ModelError
 from promptkit.limits import MAX_TOKEN_ID
-from promptkit.model import patterns
+from promptkit.model import normalizers, oniguruma, patterns, unicode_tables
+from promptkit.model.charsmap import CharsMap
 from promptkit.model.description import (
     SPACE_SYMBOL,
     AddedToken,
     ListedMerges,
+    Lowercase,
     Normalizer,
+    Precompiled,
     Prefix,
     PreTokenizer,
     Replace,
+    ReplacePattern,
     Split,
     ToBytes,
     UnicodeForm,
+    Unigram,
     Vocabulary,
+    WordPiece,
 )
+from promptkit.model.merges import check_merges
+from promptkit.spelling import LONE_SURROGATE
 
 Json = dict[str, Any]
 
-_PUNCTUATION = r"[\p{P}!-/:-@\[-`{-~]"
 _BEHAVIORS = ("Isolated", "Removed", "Contiguous", "MergedWithPrevious", "MergedWithNext")
 _DECODERS = ("ByteLevel", "ByteFallback", "Fuse", "Metaspace", "Replace", "Strip")
 
@@ -35,53 +45,123 @@ class Unsupported(ModelError):
 
 def read_vocabulary(content: Json) -> Vocabulary:
     model = content["model"]
-    kind = model.get("type") or ("BPE" if "merges" in model else "Unigram or WordPiece")
-    if kind != "BPE":
-        raise Unsupported(f"a {kind} vocabulary")
-    for setting in ("dropout", "continuing_subword_prefix", "end_of_word_suffix"):
-        if model.get(setting):
-            raise Unsupported(f"the BPE setting {setting}")
-    for decoder in _steps(content.get("decoder"), "decoders"):
-        if decoder["type"] not in _DECODERS:
+    # Older files do not name their kind.
+    evident = "BPE" if "merges" in model else "Unigram" if isinstance(model["vocab"], list) else "WordPiece"
+    kind, decoders = model.get("type") or evident, list(_steps(content.get("decoder"), "decoders"))
+    for decoder in decoders:
+        if decoder["type"] not in _DECODERS and not decoder["type"] == kind == "WordPiece":
             raise Unsupported(f"the decoder {decoder['type']}")
-
-    pieces: dict[str, int] = model["vocab"]
-    if (
-        set(map(type, pieces.values())) != {int}
-        or not 0 <= min(pieces.values()) <= max(pieces.values()) <= MAX_TOKEN_ID
-    ):
-        raise ValueError("model.vocab must map tokens to ids")
-    prepend, normalizers = _normalizers(content.get("normalizer"))
+    prepend, normalizing = _normalizers(content.get("normalizer"))
     steps = [
         step for setting in _steps(content.get("pre_tokenizer"), "pretokenizers") for step in _pre_tokenizers(setting)
     ]
-    if ToBytes() not in steps and Replace(" ", SPACE_SYMBOL) not in (*normalizers, *steps):
-        raise Unsupported("a BPE vocabulary that is neither byte-level nor SentencePiece-style")
+    if kind == "BPE":
+        vocabulary = _bpe(model)
+    elif kind == "Unigram":
+        vocabulary = _unigram(model)
+    elif kind == "WordPiece":
+        vocabulary = _word_piece(model, decoders)
+    else:
+        raise Unsupported(f"a {kind!s:.80} vocabulary")
+    keeps_spaces = ToBytes() in steps or Replace(" ", SPACE_SYMBOL) in (*normalizing, *steps)
+    if kind != "WordPiece" and not keeps_spaces:
+        raise Unsupported(f"a {kind} vocabulary that is neither byte-level nor SentencePiece-style")
     if any(
         isinstance(step, Prefix) and step.first_only and Split in map(type, steps[:at]) for at, step in enumerate(steps)
     ):
         raise Unsupported('a Metaspace step with prepend_scheme "first" after a split')
     leading, trailing = _framing_ids(content.get("post_processor"))
-    return Vocabulary(
-        pieces=pieces,
-        kind=ListedMerges(tuple([merge if type(merge) is str else " ".join(merge) for merge in model["merges"]])),
-        added=tuple(
-            added_token(entry, pieces.get(entry["content"], entry["id"])) for entry in content.get("added_tokens") or ()
-        ),
+    return replace(
+        vocabulary,
+        added=_added_tokens(content.get("added_tokens") or [], vocabulary),
         prepend=prepend,
-        normalizers=normalizers,
+        normalizers=normalizing,
         pre_tokenizers=tuple(steps),
-        ignore_merges=bool(model.get("ignore_merges")),
-        byte_fallback=bool(model.get("byte_fallback")),
-        has_unknown=model.get("unk_token") is not None,
         leading_ids=leading,
         trailing_ids=trailing,
     )
 
 
+def _bpe(model: Json) -> Vocabulary:
+    for setting in ("dropout", "continuing_subword_prefix", "end_of_word_suffix"):
+        if model.get(setting):
+            raise Unsupported(f"the BPE setting {setting}")
+    pieces, listed = _pieces(model["vocab"]), model["merges"]
+    if not isinstance(listed, list):
+        raise ValueError("model.merges must be a list")
+    merges = tuple(listed if listed and isinstance(listed[0], str) else map(" ".join, listed))
+    check_merges(merges, pieces)
+    return Vocabulary(
+        pieces,
+        ListedMerges(merges),
+        ignore_merges=_flag(model, "ignore_merges"),
+        byte_fallback=_flag(model, "byte_fallback"),
+        has_unknown=model.get("unk_token") is not None,
+    )
+
+
+def _unigram(model: Json) -> Vocabulary:
+    texts, scores = zip(*model["vocab"], strict=True)
+    if set(map(type, texts)) != {str} or set(map(type, scores)) - {float, int} or not all(map(math.isfinite, scores)):
+        raise ValueError("model.vocab must list tokens with their scores")
+    unknown_id = model.get("unk_id")
+    if unknown_id is not None and not (type(unknown_id) is int and 0 <= unknown_id < len(texts)):
+        raise ValueError("model.unk_id is not the id of a token")
+    return Vocabulary(
+        _pieces(dict(zip(texts, range(len(texts)), strict=True))),
+        Unigram(scores, min(scores)),
+        byte_fallback=_flag(model, "byte_fallback"),
+        has_unknown=True,
+        unknown_id=unknown_id,
+    )
+
+
+def _word_piece(model: Json, decoders: list[Json]) -> Vocabulary:
+    pieces = _pieces(model["vocab"])
+    prefix, max_length = model["continuing_subword_prefix"], model["max_input_chars_per_word"]
+    if type(prefix) is not str or type(max_length) is not int or max_length < 0:
+        raise ValueError("the WordPiece settings should be a text and a length")
+    if [step["type"] for step in decoders] not in ([], ["WordPiece"], ["ByteLevel"]):
+        raise Unsupported("a WordPiece vocabulary with the decoder of another kind")
+    kind = WordPiece(prefix, max_length, tidies=any(_flag(step, "cleanup") for step in decoders))
+    return Vocabulary(pieces, kind, has_unknown=True, unknown_id=pieces.get(model["unk_token"]))
+
+
+def _pieces(vocab: dict[str, int]) -> dict[str, int]:
+    if set(map(type, vocab.values())) != {int} or not 0 <= min(vocab.values()) <= max(vocab.values()) <= MAX_TOKEN_ID:
+        raise ValueError("model.vocab must map tokens to ids")
+    "".join(vocab).encode()  # JSON can spell half of a surrogate pair
+    return vocab
+
+
+def _flag(setting: Json, name: str, default: bool = False) -> bool:
+    value = setting.get(name)
+    if value is not None and not isinstance(value, bool):
+        raise ValueError(f"{name} must be true or false")
+    return default if value is None else value
+
+
+def _added_tokens(entries: list[Json], vocabulary: Vocabulary) -> tuple[AddedToken, ...]:
+    """`tokenizers` passes over the ids that the file gives these, and counts on from its vocabulary's size."""
+    pieces = vocabulary.pieces
+    size = following = len(vocabulary.kind.scores if isinstance(vocabulary.kind, Unigram) else pieces)
+    tokens: dict[str, AddedToken] = {}
+    for entry in entries:
+        token = added_token(entry, entry["id"])
+        if token.text:
+            number = tokens[token.text].id if token.text in tokens else pieces.get(token.text, following)
+            following += number == following and token.text not in pieces
+            tokens[token.text] = token if number == token.id else replace(token, id=number)
+    if following > size and max(pieces.values()) >= size:
+        raise ValueError("model.vocab has gaps in its ids, so added tokens would share ids with others")
+    return tuple(tokens.values())
+
+
 def added_token(entry: Json, token: int) -> AddedToken:
     if type(token) is not int or not 0 <= token <= MAX_TOKEN_ID or type(entry["content"]) is not str:
         raise ValueError(f"the added token {entry!r:.100} lacks a proper id or text")
+    if LONE_SURROGATE.search(entry["content"]):
+        raise ValueError(f"the added token {entry!r:.100} is not valid Unicode")
     special = bool(entry.get("special"))
     flags = {flag: bool(entry.get(flag)) for flag in ("lstrip", "rstrip", "single_word")}
     return AddedToken(token, entry["content"], special, bool(entry.get("normalized", not special)), **flags)
@@ -100,48 +180,90 @@ def _normalizers(setting: Json | None) -> tuple[str, tuple[Normalizer, ...]]:
     prepend = ""
     steps: list[Normalizer] = []
     for step in _steps(setting, "normalizers"):
-        match step:
-            case {"type": "NFC" | "NFD" | "NFKC" | "NFKD" as form}:
-                steps.append(UnicodeForm(form))
-            case {"type": "Replace", "pattern": {"String": str(old)}, "content": str(new)} if old:
-                steps.append(Replace(old, new))
-            case {"type": "Prepend", "prepend": "▁"} if not prepend:
-                prepend = SPACE_SYMBOL
-            case _:
-                raise Unsupported(f"the normalizer {step!r:.120}")
+        # It may as well come first, if the steps before it would leave it alone.
+        can_prepend = not prepend and all(isinstance(done, UnicodeForm | Replace | Lowercase) for done in steps)
+        if step["type"] == "Prepend" and step["prepend"] == SPACE_SYMBOL and can_prepend:
+            prepend = SPACE_SYMBOL
+        else:
+            steps += _normalizer(step)
     return prepend, tuple(steps)
+
+
+def _normalizer(step: Json) -> list[Normalizer]:
+    match step:
+        case {"type": "NFC" | "NFD" | "NFKC" | "NFKD" as form}:
+            return [UnicodeForm(form)]
+        case {"type": "Replace", "pattern": {"String": str(old)}, "content": str(new)} if old:
+            return [Replace(old, new)]
+        case {"type": "Replace", "pattern": {"Regex": str(pattern)}, "content": str(new)}:
+            return [ReplacePattern(_pattern(pattern), new)]
+        case {"type": "Precompiled", "precompiled_charsmap": str(encoded)}:
+            table = base64.b64decode(encoded, validate=True)
+            return [Precompiled(CharsMap(table), by_cluster=True)] if table else []
+        case {"type": "Lowercase"}:
+            return [Lowercase()]
+        case {"type": "StripAccents"}:
+            return normalizers.strip_accents()
+        case {"type": "Strip", "strip_left": bool(left), "strip_right": bool(right)}:
+            return normalizers.strip(left, right)
+        case {"type": "Nmt"}:
+            return normalizers.nmt()
+        case {
+            "type": "BertNormalizer",
+            "clean_text": bool(clean),
+            "handle_chinese_chars": bool(han),
+            "lowercase": bool(lower),
+        }:
+            accents = _flag(step, "strip_accents", lower)
+            return normalizers.bert(clean=clean, parts_han=han, strips_accents=accents, lowercase=lower)
+    raise Unsupported(f"the normalizer {step!r:.120}")
 
 
 def _pre_tokenizers(step: Json) -> Iterator[PreTokenizer]:
     match step:
         case {"type": "Split", "pattern": pattern, "behavior": behavior} if behavior in _BEHAVIORS:
-            source = pattern["Regex"] if "Regex" in pattern else regex.escape(pattern["String"])
+            source = _pattern(pattern["Regex"] if "Regex" in pattern else regex.escape(pattern["String"]))
             # Isolating the matches isolates the gaps too, so inverting changes nothing.
-            yield Split(str(source), behavior, behavior != "Isolated" and bool(step.get("invert")))
+            yield Split(source, behavior, behavior != "Isolated" and _flag(step, "invert"))
+        case {"type": "BertPreTokenizer"}:
+            yield normalizers.bert_words()
+        case {"type": "WhitespaceSplit"}:
+            yield Split(r"\S+", "Removed", invert=True)
+        case {"type": "Whitespace"}:
+            yield Split(r"[\w\u200c\u200d]+|[^\w\u200c\u200d\s]+", "Removed", invert=True)
         case {"type": "ByteLevel"}:
-            if step.get("add_prefix_space"):
+            if _flag(step, "add_prefix_space"):
                 yield Prefix(" ")
-            if step.get("use_regex", True):
+            if _flag(step, "use_regex", True):
                 yield Split(patterns.GPT2)
             yield ToBytes()
         case {"type": "Digits"}:
-            yield Split(patterns.DIGIT if step.get("individual_digits") else patterns.DIGITS)
+            yield Split(patterns.ANY_DIGIT if _flag(step, "individual_digits") else patterns.ANY_DIGITS)
         case {"type": "Punctuation"} if step.get("behavior", "Isolated") in _BEHAVIORS:
-            yield Split(_PUNCTUATION, step.get("behavior", "Isolated"))
+            yield Split(normalizers.one_of(unicode_tables.PUNCTUATION), step.get("behavior", "Isolated"))
         case {"type": "Metaspace", "replacement": "▁"} if step.get("prepend_scheme") in (
             None,
             "always",
             "first",
             "never",
         ):
-            scheme = step.get("prepend_scheme", "always") if step.get("add_prefix_space", True) else "never"
+            scheme = step.get("prepend_scheme", "always") if _flag(step, "add_prefix_space", True) else "never"
             yield Replace(" ", SPACE_SYMBOL)
             if scheme != "never":
                 yield Prefix(SPACE_SYMBOL, first_only=scheme == "first")
-            if step.get("split", True):
+            if _flag(step, "split", True):
                 yield Split(SPACE_SYMBOL, "MergedWithNext")
         case _:
             raise Unsupported(f"the pre-tokenizer {step!r:.120}")
+
+
+def _pattern(source: object) -> str:
+    if not isinstance(source, str):
+        raise ValueError("a pattern must be a string")
+    try:
+        return oniguruma.checked(source)
+    except ValueError as error:
+        raise Unsupported(str(error)) from error
 
 
 def _framing_ids(setting: Json | None) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -161,4 +283,6 @@ def _framing_ids(setting: Json | None) -> tuple[tuple[int, ...], tuple[int, ...]
             trailing.append(step["sep"][1])
         elif step["type"] != "ByteLevel":
             raise Unsupported(f"the post-processor {step['type']}")
-    return tuple(map(int, leading)), tuple(map(int, trailing))
+    if not all(type(token) is int and 0 <= token <= MAX_TOKEN_ID for token in (*leading, *trailing)):
+        raise ValueError("the post-processor adds something that is no id")
+    return tuple(leading), tuple(trailing)

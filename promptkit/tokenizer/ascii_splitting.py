@@ -10,6 +10,7 @@ from collections.abc import Callable
 import regex
 
 from promptkit.model import patterns
+from promptkit.tokenizer.pattern import Pattern
 
 PATTERNS = frozenset({patterns.GPT2, patterns.LLAMA3, patterns.QWEN2})
 """These match every character, and always cut between a visible character and a space."""
@@ -21,8 +22,8 @@ _previous_cut = regex.compile(_CUT, regex.REVERSE).search
 _next_non_ascii = re.compile("[^\0-\x7f](?:[\0-\x7f]{0,200}+[^\0-\x7f])*+").search
 
 
-def splitter(full: regex.Pattern[str]) -> Callable[[str], list[str]]:
-    source = full.pattern
+def splitter(pattern: Pattern) -> Callable[[str], list[str]]:
+    source = pattern.source
     for unicode_class, ascii_class in _IN_ASCII.items():
         source = source.replace(unicode_class, ascii_class)
     quick = re.compile(source, re.ASCII).findall  # without the flag, \s would take in U+001C to U+001F
@@ -36,7 +37,7 @@ def splitter(full: regex.Pattern[str]) -> Callable[[str], list[str]]:
             before, after = _previous_cut(text, position, stretch.start()), _next_cut(text, stretch.end())
             start, end = before.start() if before else position, after.start() if after else len(text)
             words += quick(text, position, start)
-            words += full.findall(text, start, end, concurrent=False)
+            words += pattern.texts(text[start:end], None)
             position = end
         return words + quick(text, position)
 

@@ -1,14 +1,17 @@
 """Text, and the places in it where control tokens may stand, to ids and back."""
 
+import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
-from functools import cached_property, partial
+from dataclasses import replace
+from functools import reduce
 from itertools import chain, pairwise
+from operator import iadd
 from typing import Self
 
 from promptkit.errors import ModelError
-from promptkit.model.description import SPACE_SYMBOL, AddedToken, Vocabulary
-from promptkit.segments import Mark, Span
+from promptkit.model.description import SPACE_SYMBOL, AddedToken, LongestMatch, Vocabulary
+from promptkit.segments import Mark, Parts, Span, marks_of, parts_of
 from promptkit.spelling import any_of
 from promptkit.tokenizer import controls
 from promptkit.tokenizer.cache import IdCache
@@ -20,12 +23,16 @@ from promptkit.tokenizer.runs import (
     AFTER_TEXT,
     AFTER_TOKEN,
     AT_START,
+    BEFORE_END,
+    BEFORE_STRIPPING_TOKEN,
+    BEFORE_TEXT,
     RunEncoder,
     divide_steps,
     stands_alone,
 )
 
 _RUN_CACHE_BYTES = 16 << 20
+_NO_TOKEN = AddedToken(-1, "")
 
 
 class Codec:
@@ -37,19 +44,27 @@ class Codec:
         self.control_ids = control_ids
         tokens = [lexicon.added.get(i) or AddedToken(i, lexicon.spelling(i), True) for i in sorted(control_ids)]
         self.controls = {token.text: token for token in tokens}
-        self.control_pattern = any_of(self.controls)
+        self.control_pattern = re.compile(f"({any_of(self.controls).pattern})")
         self.hidden_ids = frozenset(token.id for token in tokens if controls.is_hidden(token))
         self._native = native
         ordinary = [token for token in self.vocabulary.added if token.id not in control_ids]
-        self._runs = RunEncoder(self.vocabulary, ordinary, self._engine())
+        self.runs = RunEncoder(self.vocabulary, lexicon.normalization, ordinary, self._engine())
+        # No text spells the unknown token, but it stands for any that the vocabulary cannot write.
+        self._never_from_text = control_ids - {self.vocabulary.unknown_id}
         # A chat repeats its history, so remembering whole runs makes a new turn cost only its new text.
-        self._run_cache = IdCache(partial(self._encode_as_text, place=AFTER_TOKEN), _RUN_CACHE_BYTES)
+        self._run_cache = IdCache(self._encode_as_text, _RUN_CACHE_BYTES)
+        self._control_ids = {token.text: (token.id,) for token in tokens}
+        self._has_space_prefix = self.vocabulary.has_space_prefix
         self._any_has_flags = any(map(self._has_flags, tokens))
 
     @classmethod
     def of(cls, vocabulary: Vocabulary, end_ids: frozenset[int], native: bool) -> Self:
-        lexicon = Lexicon(vocabulary)
         bos = set() if vocabulary.bos_id is None else {vocabulary.bos_id}
+        if vocabulary.unknown_id in end_ids | bos:  # then a rare character would steer the model
+            vocabulary = replace(vocabulary, unknown_id=None)
+        lexicon = Lexicon(vocabulary)
+        if isinstance(vocabulary.kind, LongestMatch):  # RWKV's turns end at a blank line, which is text all the same
+            end_ids &= lexicon.added.keys()
         control_ids = controls.evident_control_ids(lexicon) | controls.known_end_ids(lexicon) | end_ids | bos
         return cls(lexicon, control_ids, native)
 
@@ -57,7 +72,7 @@ class Codec:
         """A codec that also protects the tokens which this template treats as markers."""
         added = controls.written_added_ids(self.lexicon, template_text, self.control_ids, is_whole)
         normal = controls.written_normal_markers(self.lexicon, template_text)
-        mistyped = {token for text, token in normal if token not in self._runs.encode(text, AT_START)}
+        mistyped = {token for text, token in normal if token not in self.runs.encode(text, AT_START)}
         control_ids = self.control_ids | added | mistyped
         if control_ids == self.control_ids:
             return self
@@ -77,7 +92,8 @@ class Codec:
         return engine
 
     def _has_flags(self, token: AddedToken) -> bool:
-        return token.lstrip or token.rstrip or token.single_word or self._takes_prefix(token)
+        bears_on_prefix = token.inline or (token.normalized and self._has_space_prefix)
+        return token.lstrip or token.rstrip or token.single_word or bears_on_prefix
 
     def _takes_prefix(self, token: AddedToken) -> bool:
         """`tokenizers` normalizes such a token's own spelling too, so it matches only after a space."""
@@ -100,58 +116,72 @@ class Codec:
                 run_start = end
         return kept
 
+    def applicable_parts(self, parts: Parts) -> Parts:
+        if not self._any_has_flags:
+            return parts
+        text = "".join(parts)
+        return parts_of(text, self.applicable(text, marks_of(parts)))
+
     def encode(
         self, text: str, marks: Sequence[Mark] = (), place: int = AT_START, respelled: Sequence[Span] = ()
     ) -> list[int]:
-        """The ids of `text`, with a control id at each mark and nowhere else.
+        return self.encode_parts(parts_of(text, marks), place, respelled)
+
+    def encode_parts(self, parts: Parts, place: int = AT_START, respelled: Sequence[Span] = ()) -> list[int]:
+        """The ids of runs and control tokens in turn, with a control id for each of the latter and nowhere else.
 
         `respelled` are sorted spans within runs, whose characters are each encoded on their own.
         """
-        ids: list[int] = []
-        for run_ids, token in self.encode_runs(text, marks, place, respelled):
-            ids += run_ids
-            if token:
-                ids.append(token.id)
-        return ids
+        encoded: list[tuple[int, ...]] = [()] * len(parts)
+        encoded[1::2] = map(self._control_ids.__getitem__, parts[1::2])
+        if respelled or self._any_has_flags:
+            encoded[::2] = self.encode_runs(parts, place, respelled)
+        elif self._has_space_prefix:
+            encoded[0] = self._encode_run(parts[0], place)
+            encoded[2::2] = map(self._run_cache.__getitem__, parts[2::2])
+        else:
+            encoded[::2] = map(self._run_cache.__getitem__, parts[::2])
+        return reduce(iadd, encoded, [])
 
     def encode_runs(
-        self, text: str, marks: Sequence[Mark], place: int = AT_START, respelled: Sequence[Span] = ()
-    ) -> Iterator[tuple[tuple[int, ...], AddedToken | None]]:
-        """Each run's ids, with the control token that follows it."""
+        self, parts: Parts, place: int = AT_START, respelled: Sequence[Span] = ()
+    ) -> Iterator[tuple[int, ...]]:
+        """Each run's ids, as the flags of the tokens around it would have them."""
         cuts = sorted({at for start, end in respelled for at in range(start, end + 1)})
-
-        def encode(run: str, strip_end: bool) -> tuple[int, ...]:
-            inner = cuts[bisect_right(cuts, position) : bisect_left(cuts, position + len(run))]
-            if not inner:
-                return self._encode_run(run, place, strip_start, strip_end)
-            first, *middle, last = (text[a:b] for a, b in pairwise([position, *inner, position + len(run)]))
-            parts = [self._encode_run(first, place, strip_start)]
-            parts += [self._encode_run(part, AFTER_TEXT) for part in middle]
-            return tuple(chain(*parts, self._encode_run(last, AFTER_TEXT, False, strip_end)))
-
         position, strip_start = 0, False
-        for start, end, spelling in marks:
-            token, run = self.controls[spelling], text[position:start]
+        for run, spelling in zip(parts[::2], [*parts[1::2], ""], strict=True):
+            token = self.controls.get(spelling, _NO_TOKEN)
+            start, position = position, position + len(run) + len(spelling)
             if run and self._takes_prefix(token):
                 # The token takes in the space before it. If that was all, the run's own prefix remains.
                 run, place = (run[:-1], place) if run[:-1] or place > AFTER_TOKEN else (run, AFTER_NORMALIZED_TOKEN)
-            yield encode(run, token.lstrip), token
-            position, strip_start = end, token.rstrip
-            place = AFTER_NORMALIZED_TOKEN if token.normalized else AFTER_TOKEN
-        yield encode(text[position:], False), None
+            end = BEFORE_STRIPPING_TOKEN if token.lstrip else BEFORE_TEXT if token.inline else BEFORE_END
+            if cuts and (inner := cuts[bisect_right(cuts, start) : bisect_left(cuts, start + len(run))]):
+                first, *middle, last = (run[a - start : b - start] for a, b in pairwise([start, *inner, position]))
+                yield tuple(
+                    chain(
+                        self._encode_run(first, place, strip_start, BEFORE_TEXT),
+                        *(self._encode_run(part, AFTER_TEXT, False, BEFORE_TEXT) for part in middle),
+                        self._encode_run(last, AFTER_TEXT, False, end),
+                    )
+                )
+            else:
+                yield self._encode_run(run, place, strip_start, end)
+            strip_start = token.rstrip
+            place = AFTER_NORMALIZED_TOKEN if token.normalized or token.inline else AFTER_TOKEN
 
-    def _encode_run(self, run: str, place: int, strip_start: bool = False, strip_end: bool = False) -> tuple[int, ...]:
-        if strip_start or strip_end or (place != AFTER_TOKEN and self._has_space_prefix):
-            return self._encode_as_text(run, place, strip_start, strip_end)
+    def _encode_run(self, run: str, place: int, strip_start: bool = False, end: int = BEFORE_END) -> tuple[int, ...]:
+        if strip_start or end != BEFORE_END or (place != AFTER_TOKEN and self._has_space_prefix):
+            return self._encode_as_text(run, place, strip_start, end)
         return self._run_cache[run]
 
     def _encode_as_text(
-        self, run: str, place: int, strip_start: bool = False, strip_end: bool = False
+        self, run: str, place: int = AFTER_TOKEN, strip_start: bool = False, end: int = BEFORE_END
     ) -> tuple[int, ...]:
         """The gate that every run passes before it is used or remembered, so that safety rests on no engine."""
-        ids = self._runs.encode(run, place, strip_start, strip_end)
-        if not self.control_ids.isdisjoint(ids):
-            token = self.lexicon.spelling(min(self.control_ids.intersection(ids)))
+        ids = self.runs.encode(run, place, strip_start, end)
+        if not self._never_from_text.isdisjoint(ids):
+            token = self.lexicon.spelling(min(self._never_from_text.intersection(ids)))
             raise ModelError(
                 f"Plain text was encoded as the control token {token!r}, so no ids are given. "
                 "The model's files may be damaged: fetch them again.",
@@ -159,16 +189,14 @@ class Codec:
             )
         return ids
 
-    @cached_property
-    def _has_space_prefix(self) -> bool:
-        return self.vocabulary.has_space_prefix
-
     def bytes_of(self, token: int, special: bool) -> bytes:
-        if token in self.control_ids:
-            return self.lexicon.spelling(token).encode() if special or token not in self.hidden_ids else b""
+        if token in self.hidden_ids and not special:
+            return self.vocabulary.unknown_text.encode() if token == self.vocabulary.unknown_id else b""
+        if token in self.control_ids and not self.lexicon.word_pieces:
+            return self.lexicon.spelling(token).encode()
         return self.lexicon.bytes_of(token)
 
     @property
     def drops_leading_space(self) -> bool:
         """Byte-level decoders keep the space that their encoder added."""
-        return self._has_space_prefix and not self.lexicon.byte_level
+        return (self._has_space_prefix and not self.lexicon.byte_level) or self.lexicon.word_pieces is not None

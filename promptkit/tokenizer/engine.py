@@ -1,17 +1,29 @@
 """The pure-Python engine: normalized text, free of added tokens, to ids."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import chain
+from itertools import chain, groupby
+from sys import maxsize
 from typing import Protocol
 
 from promptkit.errors import MessageError, ModelError
 from promptkit.model.alphabet import byte_token, to_symbols
-from promptkit.model.description import ListedMerges, PreTokenizer, ScoredMerges, ToBytes, Vocabulary
+from promptkit.model.description import (
+    ListedMerges,
+    LongestMatch,
+    Merges,
+    PreTokenizer,
+    ScoredMerges,
+    ToBytes,
+    Unigram,
+    Vocabulary,
+    WordPiece,
+)
 from promptkit.spelling import any_of
 from promptkit.tokenizer.cache import IdCache
+from promptkit.tokenizer.matching import LikeliestPieces, LongestPieces
 from promptkit.tokenizer.merging import merge
-from promptkit.tokenizer.splitting import compile_steps, safe_cuts
+from promptkit.tokenizer.splitting import Step, compile_steps, safe_cuts
 
 _CACHE_BYTES = 16 << 20
 
@@ -21,6 +33,9 @@ class Engine(Protocol):
 
     def encode_around(self, texts: Sequence[str], tokens: Sequence[int]) -> list[int]:
         """The ids of each text on its own, with the next of `tokens` between each two."""
+
+    def unknowns(self, text: str) -> Iterable[str]:
+        """What each unknown id among those of `text` stands for."""
 
 
 class MergeTable:
@@ -37,7 +52,8 @@ class MergeTable:
                 return dict(zip(merges, range(len(merges)), strict=True))
             case ScoredMerges(scores):
                 rank_of = {score: rank for rank, score in enumerate(sorted(set(scores), reverse=True))}
-                return {piece: rank_of[scores[token]] for piece, token in self._vocabulary.pieces.items()}
+                pieces = self._vocabulary.pieces.items()
+                return {piece: rank_of[scores[token]] for piece, token in pieces if token < len(scores)}
         return self._vocabulary.pieces
 
 
@@ -50,11 +66,19 @@ class PythonEngine:
         self._vocabulary = vocabulary
         self._table = table
         self._banned = banned
-        self._find_banned = any_of(banned).search
+        self._merges = isinstance(vocabulary.kind, Merges)
         # A last step to bytes is put off until a word misses the cache.
         self._to_bytes = bool(steps) and steps[-1] == ToBytes()
-        self._split = compile_steps(steps[:-1] if self._to_bytes else steps) if steps else safe_cuts(vocabulary)
+        self._steps = compile_steps(steps[:-1] if self._to_bytes else steps) if steps else None
         self._words = IdCache(self._encode_word, _CACHE_BYTES)
+
+    @cached_property
+    def _split(self) -> Step:
+        return self._steps or safe_cuts(self._vocabulary)
+
+    @cached_property
+    def _find_banned(self) -> Callable[[str], object]:
+        return any_of(self._banned).search
 
     def encode(self, text: str) -> Iterable[int]:
         return chain.from_iterable(map(self._words.__getitem__, self._split(text)))
@@ -67,21 +91,54 @@ class PythonEngine:
                 ids += self.encode(text)
         return ids
 
+    def unknowns(self, text: str) -> Iterator[str]:
+        for word in self._split(text):
+            if self._vocabulary.unknown_id in self._words[word]:
+                tokens = self._tokens(to_symbols(word) if self._to_bytes else word)
+                yield from (spelled for spelled, token in tokens if token == self._vocabulary.unknown_id)
+
     def _encode_word(self, word: str) -> tuple[int, ...]:
         if self._to_bytes:
             word = to_symbols(word)
         pieces = self._vocabulary.pieces
         if self._vocabulary.ignore_merges and word in pieces and word not in self._banned:
             return (pieces[word],)
-        if self._banned and self._find_banned(word):
-            return self._encode_carefully(word)
-        try:
-            return tuple(map(pieces.__getitem__, merge(word, self._table.ranks.get, self._table.joint)))
-        except KeyError:
-            return self._encode_carefully(word)
+        if self._merges and not (self._banned and self._find_banned(word)):
+            try:
+                return tuple(map(pieces.__getitem__, merge(word, self._table.ranks.get, self._table.joint)))
+            except KeyError:
+                pass
+        return tuple([token for _, token in self._tokens(word)])
 
-    def _encode_carefully(self, word: str) -> tuple[int, ...]:
-        """For a word with a character that has no token, or that spells a control token."""
+    def _tokens(self, word: str) -> Iterator[tuple[str, int]]:
+        """Each token's text and id, also for a word that spells a control token or has a character with no token."""
+        pieces, unknown_id = self._vocabulary.pieces, self._vocabulary.unknown_id
+        symbols = self._cut(word)
+        if word and not symbols and not self._merges:
+            if unknown_id is None:
+                raise MessageError(f"The vocabulary has no tokens for {word!r:.80}. Remove it from the input.")
+            yield word, unknown_id
+        for is_known, parts in groupby(chain.from_iterable(map(self._spell, symbols)), self._may_emit):
+            if is_known:
+                yield from ((part, pieces[part]) for part in parts)
+            elif unknown_id is not None:
+                yield "".join(parts), unknown_id
+
+    @cached_property
+    def _cut(self) -> Callable[[str], list[str]]:
+        pieces = self._vocabulary.pieces
+        match self._vocabulary.kind:
+            case Unigram(scores) as kind:
+                unspelled = self._banned.union(map(byte_token, range(256)) if kind.as_sentencepiece else ())
+                usable = (piece for piece in pieces.keys() - unspelled if pieces[piece] < len(scores))
+                return LikeliestPieces({piece: scores[pieces[piece]] for piece in usable}, kind).cut
+            case WordPiece() as kind:
+                return LongestPieces(pieces.keys() - self._banned, kind).cut
+            case LongestMatch():
+                return LongestPieces(pieces.keys() - self._banned, WordPiece("", maxsize)).cut
+        return self._merge_carefully
+
+    def _merge_carefully(self, word: str) -> list[str]:
         ranks, joint = self._table.ranks, self._table.joint
 
         def rank_of(pair: str, default: int) -> int:
@@ -89,8 +146,7 @@ class PythonEngine:
             return rank if rank != default and self._may_emit(pair.replace(joint, "")) else default
 
         # `tokenizers` deals with unknown characters before it merges, and SentencePiece afterwards.
-        symbols = merge([part for char in word for part in self._spell(char)] if joint else word, rank_of, joint)
-        return tuple(self._vocabulary.pieces[part] for symbol in symbols for part in self._spell(symbol))
+        return merge([part for char in word for part in self._spell(char)] if joint else word, rank_of, joint)
 
     def _may_emit(self, piece: str) -> bool:
         return piece in self._vocabulary.pieces and piece not in self._banned
@@ -106,6 +162,8 @@ class PythonEngine:
                 f"The vocabulary can write {symbol!r} only as a control token, so it cannot be kept as text. "
                 "Remove it from the input, or correct the model's special tokens."
             )
+        if self._vocabulary.unknown_id is not None:
+            return [symbol]
         if self._vocabulary.has_unknown:
             raise MessageError(f"The vocabulary has no token for {symbol!r}. Remove it from the input.")
         return []

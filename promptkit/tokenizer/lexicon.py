@@ -6,20 +6,26 @@ from functools import cached_property
 from weakref import WeakValueDictionary
 
 from promptkit.model.alphabet import ALPHABET, to_bytes, to_symbols
-from promptkit.model.description import SPACE_SYMBOL, Vocabulary
+from promptkit.model.description import SPACE_SYMBOL, Vocabulary, WordPiece
 from promptkit.tokenizer.engine import Engine, MergeTable
+from promptkit.tokenizer.normalizing import Normalization
 
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 _NEVER_IN_UTF8 = {0xC0, 0xC1, *range(0xF5, 0x100)}
+_TIDIED = {f" {ending}": ending for ending in (".", "?", "!", ",", "n't", "'m", "'s", "'ve", "'re")}
 
 
 class Lexicon:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
         self.merge_table = MergeTable(vocabulary)
+        self.normalization = Normalization(vocabulary.normalizers)
         self.engines: WeakValueDictionary[frozenset[str], Engine] = WeakValueDictionary()
         """Those in use, by the pieces that they must not produce."""
         self.byte_level = vocabulary.byte_level
+        kind = vocabulary.kind
+        self.word_pieces = kind if isinstance(kind, WordPiece) and not self.byte_level else None
+        """Set where no token holds a space, and decoding puts one before each word."""
         self.added = {token.id: token for token in vocabulary.added}
         self._added_ids = {token.text: token.id for token in vocabulary.added}
 
@@ -67,6 +73,18 @@ class Lexicon:
         if self.byte_level:
             return self.added[token].text.encode() if token in self.added else to_bytes(self._pieces.get(token, ""))
         piece = self.spelling(token)
+        if self.word_pieces:
+            return _with_its_space(piece, self.word_pieces).encode()
         if self.vocabulary.byte_fallback and (byte := _BYTE_TOKEN.fullmatch(piece)):
             return bytes.fromhex(byte[1])
         return piece.replace(SPACE_SYMBOL, " ").encode()
+
+
+def _with_its_space(piece: str, kind: WordPiece) -> str:
+    if not piece or piece.startswith(kind.prefix):
+        return piece.removeprefix(kind.prefix)
+    text = f" {piece}"
+    if kind.tidies:
+        for spaced, tidy in _TIDIED.items():
+            text = text.replace(spaced, tidy)
+    return text

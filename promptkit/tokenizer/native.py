@@ -9,7 +9,7 @@ from promptkit.errors import ModelError
 from promptkit.model.description import ListedMerges, PreTokenizer, Split, ToBytes
 from promptkit.tokenizer.engine import Engine
 from promptkit.tokenizer.lexicon import Lexicon
-from promptkit.tokenizer.splitting import linear_form
+from promptkit.tokenizer.pattern import portable_form
 
 # To PCRE2, a bare script name also takes in punctuation that the script merely uses.
 _SCRIPT = re.compile(r"(?<=\\[pP])\{(Han|Hiragana|Katakana|Hangul|Latin|Greek|Cyrillic|Arabic|Thai)\}")
@@ -61,6 +61,9 @@ class _NativeEngine:
             at += 1
         return ids
 
+    def unknowns(self, text: str) -> Iterable[str]:
+        return self._python.unknowns(text)
+
     def _try(self, text: str, separators: int) -> list[int] | None:
         """None for a text that the library would get wrong."""
         if text.count(_SEPARATOR) != separators or (self._find_missing and self._find_missing(text.encode())):
@@ -107,7 +110,7 @@ def _step(step: PreTokenizer) -> dict[str, Any]:
         case Split(pattern) if "[:" in pattern or "]&&" in pattern:
             raise ValueError(f"it reads the character classes of {pattern!r:.80} otherwise")
         case Split(pattern, behavior, invert):
-            source = _SCRIPT.sub(r"{sc=\1}", linear_form(pattern))
+            source = _SCRIPT.sub(r"{sc=\1}", portable_form(pattern))
             return {"type": "Split", "pattern": {"Regex": source}, "behavior": behavior, "invert": invert}
         case ToBytes():
             return {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}

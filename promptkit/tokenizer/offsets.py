@@ -1,18 +1,12 @@
 """Where in the text each id came from."""
 
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
-
-import regex
+from itertools import accumulate, chain, pairwise, repeat
 
 from promptkit.model.description import SPACE_SYMBOL
-from promptkit.segments import Mark, Span
+from promptkit.segments import Mark, Span, parts_of
 from promptkit.spelling import WHITE_SPACE
 from promptkit.tokenizer.codec import Codec
-from promptkit.tokenizer.runs import normalize
-
-# Normalization never reaches across the border of a grapheme cluster.
-_CLUSTERS = regex.compile(r"\X")
 
 
 def offsets(codec: Codec, text: str, marks: Sequence[Mark], respelled: Sequence[Span] = ()) -> list[Span]:
@@ -20,54 +14,72 @@ def offsets(codec: Codec, text: str, marks: Sequence[Mark], respelled: Sequence[
     spans: list[Span] = []
     position = 0
     bounds = [*marks, (len(text), len(text), "")]
-    for (ids, token), (start, end, _) in zip(codec.encode_runs(text, marks, respelled=respelled), bounds, strict=True):
+    runs = codec.encode_runs(parts_of(text, marks), respelled=respelled)
+    for ids, (start, end, spelling) in zip(runs, bounds, strict=True):
         spans += _align(codec, ids, text[position:start], position)
-        if token:
-            spans.append((start, end))
         position = end
-        while token and token.rstrip and position < len(text) and text[position] in WHITE_SPACE:
-            position += 1
+        if spelling:
+            spans.append((start, end))
+            while codec.controls[spelling].rstrip and position < len(text) and text[position] in WHITE_SPACE:
+                position += 1
     return spans
 
 
 def _align(codec: Codec, ids: Sequence[int], run: str, base: int) -> list[Span]:
-    tokens = [codec.lexicon.bytes_of(token) for token in ids]
-    if run.isascii() and b"".join(tokens) == run.encode():
+    tokens = _spellings(codec, ids, run)
+    joined = b"".join(tokens)
+    if run.isascii() and joined == run.encode():
         return list(pairwise(accumulate(map(len, tokens), initial=base)))
     data, sources = _normalized_bytes(codec, run, base)
-    if tokens and b"".join(tokens) == b" " + data:
+    if tokens and joined == b" " + data:
         tokens[0] = tokens[0][1:]
     spans: list[Span] = []
     position, reached = 0, base
+    absent: set[int] = set()
     for token in tokens:
-        if not data.startswith(token, position) and token.startswith(b" ") and data.startswith(token[1:], position):
-            token = token[1:]  # a space prefix, which is not in the text
-        found = []
-        for byte in token:  # bytes that the vocabulary lacks, and swallowed white space, are skipped
-            if (at := data.find(byte, position)) >= 0:
-                found.append(at)
-                position = at + 1
+        if token and data.startswith(token, position):
+            found = [position, position + len(token) - 1]
+            position += len(token)
+        else:
+            found = []
+            # A space that is not here is a prefix. White space that a token or a split swallowed is skipped.
+            for byte in token if data.startswith(b" ", position) and token.isspace() else token.removeprefix(b" "):
+                if byte not in absent and (at := data.find(byte, position)) >= 0:
+                    found.append(at)
+                    position = at + 1
+                else:
+                    absent.add(byte)
         spans.append((sources[found[0]][0], sources[found[-1]][1]) if found else (reached, reached))
         reached = spans[-1][1]
     return spans
 
 
+def _spellings(codec: Codec, ids: Sequence[int], run: str) -> list[bytes]:
+    """The bytes of normalized text that each id stands for."""
+    lexicon, unknown_id = codec.lexicon, codec.vocabulary.unknown_id
+    tokens = list(map(lexicon.bytes_of, ids))
+    if lexicon.word_pieces:
+        tokens = [token.removeprefix(b" ") for token in tokens]
+    if unknown_id in ids:
+        unknowns = chain(codec.runs.unknowns(run), repeat(""))
+        for at, token in enumerate(ids):
+            if token == unknown_id:
+                tokens[at] = _with_plain_spaces(codec, next(unknowns)).encode()
+    return tokens
+
+
+def _with_plain_spaces(codec: Codec, text: str) -> str:
+    return text if codec.lexicon.byte_level or codec.lexicon.word_pieces else text.replace(SPACE_SYMBOL, " ")
+
+
 def _normalized_bytes(codec: Codec, run: str, base: int) -> tuple[bytes, list[Span]]:
     """The bytes that the tokens of `run` spell, and for each the characters that it came from."""
-
-    def spelled(text: str) -> str:
-        text = normalize(codec.vocabulary, text)
-        return text if codec.lexicon.byte_level else text.replace(SPACE_SYMBOL, " ")
-
-    data = bytearray()
-    sources: list[Span] = []
-    for cluster in [run] if spelled(run) == run else _CLUSTERS.findall(run):
-        normal = spelled(cluster)
-        data += normal.encode()
-        if len(normal) == len(cluster):
-            for at, char in enumerate(normal, base):
-                sources += [(at, at + 1)] * len(char.encode())
-        else:
-            sources += [(base, base + len(cluster))] * len(normal.encode())
-        base += len(cluster)
-    return bytes(data), sources
+    text, sources = codec.lexicon.normalization.aligned(run, base)
+    text = _with_plain_spaces(codec, text)
+    data = text.encode()
+    if not text.isascii():
+        sources = list(chain.from_iterable(map(repeat, sources, map(len, map(str.encode, text)))))
+    missing = codec.lexicon.missing_bytes
+    if len(kept := data.translate(None, missing)) != len(data):
+        return kept, [source for source, byte in zip(sources, data, strict=True) if byte not in missing]
+    return data, sources

@@ -1,15 +1,14 @@
 """Encoding a run: all the literal text between two control tokens, whoever wrote it."""
 
 import re
-import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
-
-import regex
 
 from promptkit.model.description import AddedToken, Prefix, PreTokenizer, Replace, Split, Vocabulary
 from promptkit.spelling import WHITE_SPACE, any_of
 from promptkit.tokenizer.engine import Engine
+from promptkit.tokenizer.normalizing import Normalization
+from promptkit.tokenizer.pattern import Pattern
 
 # What lies before a run decides whether it takes a space prefix.
 AT_START = 0
@@ -18,18 +17,19 @@ AFTER_NORMALIZED_TOKEN = 2
 """Such a token is matched after normalization, so the text after it is not normalized afresh."""
 AFTER_TEXT = 3
 
-_WORD_CHARACTER = regex.compile(r"\w")
+# What lies after it decides what becomes of the white space at its end.
+BEFORE_END = 0
+BEFORE_STRIPPING_TOKEN = 1
+BEFORE_TEXT = 2
+
+_MORE_TEXT = "\uffff"  # a noncharacter, which no normalizer touches
+_WORD_CHARACTER = Pattern(r"[\w\u200c\u200d]")
 
 
 def stands_alone(text: str, start: int, end: int) -> bool:
     """Whether `text[start:end]` is what a `single_word` token asks for."""
-    return not (_WORD_CHARACTER.match(text, end) or (start and _WORD_CHARACTER.match(text, start - 1)))
-
-
-def normalize(vocabulary: Vocabulary, text: str) -> str:
-    for step in vocabulary.normalizers:
-        text = text.replace(step.old, step.new) if isinstance(step, Replace) else unicodedata.normalize(step.form, text)
-    return text
+    neighbours = text[max(start - 1, 0) : start] + text[end : end + 1]
+    return not _WORD_CHARACTER.texts(neighbours, None)
 
 
 def divide_steps(vocabulary: Vocabulary) -> tuple[list[Replace | Prefix], list[PreTokenizer]]:
@@ -72,51 +72,56 @@ class _AddedTokens:
 class RunEncoder:
     """Matches the added tokens that are not control tokens, normalizes, and hands the rest to an engine."""
 
-    def __init__(self, vocabulary: Vocabulary, ordinary: Sequence[AddedToken], engine: Engine) -> None:
-        self._vocabulary = vocabulary
-        self._encode_plain, self._encode_around = engine.encode, engine.encode_around
+    def __init__(
+        self, vocabulary: Vocabulary, normalization: Normalization, ordinary: Sequence[AddedToken], engine: Engine
+    ) -> None:
+        self._prepend = vocabulary.prepend
+        self._normalize = normalization.apply
+        self._engine = engine
         self._edits, _ = divide_steps(vocabulary)
-        self._raw = _AddedTokens({token.text: token for token in ordinary if not token.normalized})
-        normalized = {normalize(vocabulary, vocabulary.prepend + t.text): t for t in ordinary if t.normalized}
-        self._normalized = _AddedTokens(normalized) if normalized else None
+        self._raw = _AddedTokens({token.text: token for token in ordinary if not (token.normalized or token.inline)})
+        normalized = {self._normalize(self._prepend + token.text): token for token in ordinary if token.normalized}
+        normalized |= {token.text: token for token in ordinary if token.inline}
+        self._normalized = _AddedTokens(normalized)
         has_flags = any(token.lstrip or token.rstrip or token.single_word for token in ordinary)
         self._is_simple = not (has_flags or normalized or self._edits or vocabulary.prepend)
         self._ids = {token.text: token.id for token in ordinary}
         self._cut = re.compile(f"({any_of(self._ids).pattern})").split
 
-    def encode(self, text: str, place: int, strip_start: bool = False, strip_end: bool = False) -> tuple[int, ...]:
-        """The `strip` flags stand for a neighbouring control token that swallows white space."""
-        if self._is_simple and not (strip_start or strip_end):
-            return self._encode_simply(text)
-        parts: list[Iterable[int]] = []
-        for stretch, token in self._raw.split(text, strip_start, strip_end):
-            if stretch:
-                prepend = self._vocabulary.prepend if place <= AFTER_TOKEN else ""
-                parts.append(self._encode_normalized(normalize(self._vocabulary, prepend + stretch), place))
-            if token is not None:
-                parts.append((token,))
-            place = AFTER_TOKEN
-        return tuple(parts[0] if len(parts) == 1 else chain.from_iterable(parts))
-
-    def _encode_simply(self, text: str) -> tuple[int, ...]:
-        """The same where no token has flags. It counts for Gemma, in which each line break is an added token."""
-        parts = self._cut(text) if self._ids else [text]
-        if len(parts) == 1:
-            return tuple(self._encode_plain(normalize(self._vocabulary, text))) if text else ()
-        stretches = [normalize(self._vocabulary, stretch) for stretch in parts[::2]]
-        return tuple(self._encode_around(stretches, [self._ids[token] for token in parts[1::2]]))
-
-    def _encode_normalized(self, text: str, place: int) -> Iterable[int]:
-        if self._normalized is None:
-            return self._encode_plain(self._edit(text, place))
+    def encode(self, text: str, place: int, strip_start: bool = False, end: int = BEFORE_END) -> tuple[int, ...]:
+        """`strip_start` stands for a control token before it that swallows white space."""
+        if self._is_simple and not (strip_start or end):
+            # The same where no token has flags. It counts for Gemma, in which each line break is an added token.
+            if self._ids and len(parts := self._cut(text)) > 1:
+                stretches = list(map(self._normalize, parts[::2]))
+                return tuple(self._engine.encode_around(stretches, [self._ids[token] for token in parts[1::2]]))
+            text = self._normalize(text)
+            return tuple(self._engine.encode(text)) if text else ()
         ids: list[int] = []
-        for stretch, token in self._normalized.split(text, False, False):
+        for stretch, token in self._stretches(text, place, strip_start, end):
             if stretch:
-                ids += self._encode_plain(self._edit(stretch, place))
+                ids += self._engine.encode(stretch)
             if token is not None:
                 ids.append(token)
-            place = AFTER_NORMALIZED_TOKEN
-        return ids
+        return tuple(ids)
+
+    def unknowns(self, text: str) -> Iterable[str]:
+        """What each unknown id among those of `text` stands for, as normalized."""
+        stretches = self._stretches(text, AFTER_TOKEN, False, BEFORE_END)
+        return chain.from_iterable(self._engine.unknowns(stretch) for stretch, _ in stretches if stretch)
+
+    def _stretches(self, text: str, place: int, strip_start: bool, end: int) -> Iterator[tuple[str, int | None]]:
+        """Each stretch that is for the engine, with the id that follows it."""
+        for raw, raw_token in self._raw.split(text, strip_start, end == BEFORE_STRIPPING_TOKEN):
+            more = _MORE_TEXT if end == BEFORE_TEXT and raw_token is None else ""
+            if raw or more:
+                prepend = self._prepend if place <= AFTER_TOKEN else ""
+                normal = self._normalize(prepend + raw + more).removesuffix(more)
+                for stretch, token in self._normalized.split(normal, False, False):
+                    yield stretch and self._edit(stretch, place), token
+                    place = AFTER_NORMALIZED_TOKEN
+            yield "", raw_token
+            place = AFTER_TOKEN
 
     def _edit(self, text: str, place: int) -> str:
         for step in self._edits:

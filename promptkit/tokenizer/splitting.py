@@ -6,99 +6,90 @@ from functools import partial
 from itertools import pairwise
 from string import ascii_letters
 
-import regex
-
-from promptkit.errors import ModelError
-from promptkit.model import patterns
 from promptkit.model.alphabet import to_symbols
-from promptkit.model.description import SPACE_SYMBOL, ListedMerges, Prefix, PreTokenizer, Replace, ToBytes, Vocabulary
+from promptkit.model.description import (
+    SPACE_SYMBOL,
+    ListedMerges,
+    Merges,
+    Prefix,
+    PreTokenizer,
+    Replace,
+    ScoredMerges,
+    Split,
+    ToBytes,
+    Unigram,
+    Vocabulary,
+)
 from promptkit.tokenizer import ascii_splitting
+from promptkit.tokenizer.pattern import Pattern
 
 Step = Callable[[str], list[str]]
-
-# Oniguruma, which runs the patterns in `tokenizers`, counts six more characters as part of a word, and no joiners.
-_WORD_END = r"(?![\p{Alphabetic}\p{M}\p{Nd}\p{Pc}²³¹¼½¾])"
-# As written, these rescan a long run from each of its positions. The replacements match the same.
-_LINEAR_FORMS = {
-    patterns.THOUSANDS: rf"(?<=\p{{N}})\p{{N}}{{3}}|{patterns.THOUSANDS}",
-    patterns.THOUSANDS_TO_WORD_END: rf"\G(?<=\d)\d{{3}}|(?<!\d)\d{{1,3}}(?=(?:\d{{3}})*{_WORD_END})",
-}
-# It also reads `\h` as a hex digit, `(?m)` as dot-matches-all and `{1,3}+` as a repeated repeat, and has no
-# set operator but `&&`.
-_FOREIGN_SYNTAX = re.compile(r"(?<!\\)\\[hHwWbB]|\(\?[a-z]*m|\{\d*,?\d*\}\+|(?<!\\)\[[^\]]*?(?<!\\)(?:--|\|\||~~)")
 
 
 def compile_steps(steps: Sequence[PreTokenizer]) -> Step:
     """One function from a text to its words."""
+    match steps:
+        case [Split(source, "Isolated")] if source in ascii_splitting.PATTERNS:
+            return ascii_splitting.splitter(Pattern(source))
     compiled = [_compile_step(step) for step in steps]
-    if len(compiled) == 1:
-        return compiled[0]
 
     def split(text: str) -> list[str]:
         words = [text]
         for step in compiled:
-            words = step(words[0]) if len(words) == 1 else [part for word in words for part in step(word)]
+            words = step(words)
         return words
 
     return split
 
 
-def _compile_step(step: PreTokenizer) -> Step:
+def _compile_step(step: PreTokenizer) -> Callable[[list[str]], list[str]]:
     match step:
         case Replace(old, new):
-            return lambda text: [text.replace(old, new)]
+            return lambda words: [word.replace(old, new) for word in words]
         case Prefix(prefix):
-            return lambda text: [text if text.startswith(prefix) else prefix + text]
+            return lambda words: [word if word.startswith(prefix) else prefix + word for word in words]
         case ToBytes():
-            return lambda text: [to_symbols(text)]
-    pattern = _compile_pattern(step.pattern)
-    if step.behavior == "Isolated" and step.pattern in ascii_splitting.PATTERNS:
-        return ascii_splitting.splitter(pattern)
-    if step.behavior == "Isolated" and not pattern.groups:
-        return partial(_isolate, pattern)
-    return partial(_split, pattern, step.behavior, step.invert)
+            return lambda words: list(map(to_symbols, words))
+        case Split(source, "Isolated") if source in ascii_splitting.PATTERNS:
+            quick = compile_steps([step])
+            return lambda words: [part for word in words for part in quick(word)]
+        case Split("▁", "MergedWithNext", False):
+            cut = re.compile("▁[^▁]*|[^▁]+").findall
+            return lambda words: [part for word in words for part in cut(word)]
+    return partial(_split_all, Pattern(step.pattern), step)
 
 
-def linear_form(source: str) -> str:
-    for written, linear in _LINEAR_FORMS.items():
-        source = source.replace(written, linear)
-    return rf"(?<!\s){source}" if source == patterns.TRAILING_SPACE else source
+def _split_all(pattern: Pattern, step: Split, words: list[str]) -> list[str]:
+    deadline = pattern.deadline(sum(map(len, words)))
+    keeps_only_matches = step.behavior == "Removed" and step.invert
+    parts: list[str] = []
+    for word in words:
+        if step.behavior == "Isolated" or keeps_only_matches:
+            matches = pattern.texts(word, deadline)
+            if keeps_only_matches or sum(map(len, matches)) == len(word):
+                parts += matches
+                continue
+        parts += _grouped(_stretches(word, pattern.spans(word, deadline)), step)
+    return parts if all(parts) else list(filter(None, parts))
 
 
-def _compile_pattern(source: str) -> regex.Pattern[str]:
-    if foreign := _FOREIGN_SYNTAX.search(linear_form(source)):
-        raise ModelError(f"The pre-tokenizer pattern {source!r} uses {foreign[0]!r}, which is not supported.")
-    try:
-        return regex.compile(linear_form(source), regex.V1 | regex.MULTILINE)
-    except regex.error as error:
-        raise ModelError(f"The pre-tokenizer pattern {source!r} does not compile: {error}.") from error
-
-
-def _isolate(pattern: regex.Pattern[str], text: str) -> list[str]:
-    words = pattern.findall(text, concurrent=False)
-    if sum(map(len, words)) == len(text) and all(words):
-        return words
-    return [word for word, _ in _stretches(pattern, text)]
-
-
-def _stretches(pattern: regex.Pattern[str], text: str) -> Iterator[tuple[str, bool]]:
+def _stretches(text: str, matches: Iterable[tuple[int, int]]) -> Iterator[tuple[str, bool]]:
     """The matches and the gaps between them, each with whether it is a match."""
     position = 0
-    for match in pattern.finditer(text):
-        if match.start() > position:
-            yield text[position : match.start()], False
-        if match[0]:
-            yield match[0], True
-        position = match.end()
+    for start, end in matches:
+        if start > position:
+            yield text[position:start], False
+        yield text[start:end], True
+        position = end
     if position < len(text):
         yield text[position:], False
 
 
-def _split(pattern: regex.Pattern[str], behavior: str, invert: bool, text: str) -> list[str]:
+def _grouped(stretches: Iterable[tuple[str, bool]], step: Split) -> Iterable[str]:
     groups: list[list[str]] = []
-    previous = None
-    for stretch, matched in _stretches(pattern, text):
-        is_delimiter = matched != invert
+    behavior, previous = step.behavior, None
+    for stretch, matched in stretches:
+        is_delimiter = matched != step.invert
         if behavior == "Removed" and is_delimiter:
             continue
         if (
@@ -110,7 +101,7 @@ def _split(pattern: regex.Pattern[str], behavior: str, invert: bool, text: str) 
         else:
             groups.append([stretch])
         previous = is_delimiter
-    return ["".join(group) for group in groups]
+    return map("".join, groups)
 
 
 def safe_cuts(vocabulary: Vocabulary) -> Step:
@@ -118,7 +109,12 @@ def safe_cuts(vocabulary: Vocabulary) -> Step:
 
     Such words encode independently, so their ids can be cached.
     """
-    if vocabulary.ignore_merges or not vocabulary.byte_fallback:
+    kind = vocabulary.kind
+    # Where Unigram's sums are rounded, they depend on all that came before.
+    is_local = isinstance(kind, ScoredMerges) or (isinstance(kind, Unigram) and not kind.as_sentencepiece)
+    if is_local and not vocabulary.byte_fallback and _spaces_only_lead(vocabulary.pieces):
+        return re.compile("(?=.)▁*+[^▁]*+", re.DOTALL).findall
+    if vocabulary.ignore_merges or not vocabulary.byte_fallback or not isinstance(kind, Merges):
         return lambda text: [text]
     if isinstance(vocabulary.kind, ListedMerges):
         joined = {(seam[0], seam[2]) for seam in set(re.findall(". .", "\0".join(vocabulary.kind.merges), re.DOTALL))}
@@ -135,3 +131,7 @@ def safe_cuts(vocabulary: Vocabulary) -> Step:
     spanned = f"(?<={before_space})(?={SPACE_SYMBOL})|(?<=[A-Za-z])(?={after_letter})|(?<={before_letter})(?=[A-Za-z])"
     word = f"(?=.){SPACE_SYMBOL}*+(?:[A-Za-z]++|[^A-Za-z{SPACE_SYMBOL}]*+)"
     return re.compile(f"{word}(?:(?:{spanned}){word})*+", re.DOTALL).findall
+
+
+def _spaces_only_lead(pieces: dict[str, int]) -> bool:
+    return SPACE_SYMBOL in pieces and not any(SPACE_SYMBOL in piece.lstrip(SPACE_SYMBOL) for piece in pieces)

@@ -81,6 +81,7 @@ def test_a_bad_file_is_refused_with_its_cause(tmp_path, content, cause):
     ("change", "cause"),
     [
         ({"model": "rwkv"}, "RWKV"),
+        ({"model": "plamo2"}, "plamo2"),
         ({"scores": [0.0]}, "scores"),
         ({"bos_token_id": 99}, "bos_token_id"),
         ({"add_space_prefix": "yes"}, "add_space_prefix"),
@@ -92,12 +93,6 @@ def test_a_bad_file_is_refused_with_its_cause(tmp_path, content, cause):
 def test_a_bad_or_unsupported_key_is_named(tmp_path, change, cause):
     with pytest.raises(promptkit.ModelError, match=cause):
         promptkit.load(write_gguf(tmp_path / "m.gguf", TINY | change))
-
-
-@pytest.mark.parametrize(("name", "kind"), [("bert-bge", "WordPiece"), ("nomic-bert-moe", "Unigram")])
-def test_other_kinds_of_vocabulary_are_refused_by_name(name, kind):
-    with pytest.raises(promptkit.ModelError, match=kind):
-        promptkit.load(material.gguf(name))
 
 
 @settings(max_examples=1000)

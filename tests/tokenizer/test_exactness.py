@@ -206,7 +206,7 @@ def test_a_number_ends_where_tokenizers_says_that_a_word_does():
 @pytest.mark.parametrize(
     ("pattern", "engine"),
     [
-        *((pattern, "python") for pattern in (r"\w+", r"[^\w\s]", r"\b", r"\h", r"\d{1,3}+", "(?m).", "[a-z||0-9]")),
+        *((pattern, "python") for pattern in (r"a\Kb", r"\X", "(?x)a b", "(?~a)", r"(a)\g<1>", r"\xe9")),
         *((pattern, "native") for pattern in ("[[:punct:]]", r"[[\p{Lu}\p{Lo}]&&[^\p{Han}]]+")),
     ],
 )
