@@ -1,19 +1,44 @@
 """What a template can take as given. Each fact is probed when it is first needed, and then remembered."""
 
 import json
-from functools import cached_property
-from typing import Any, cast
+from collections.abc import Callable
+from functools import cached_property, wraps
+from typing import Any, TypeVar, cast
 
 from promptkit.render.probing import Prober
 from promptkit.request import probes as p
 from promptkit.request.probes import ANSWERS, ASKS, CALLS, FOLLOWS_UP, RETURNS, call, says
-from promptkit.request.shapes import PART_TYPES, REASONING_KEYS, Json, Message
+from promptkit.request.shapes import (
+    ASSISTANT_ROLES,
+    PART_TYPES,
+    REASONING_KEYS,
+    SYSTEM_ROLES,
+    USER_ROLES,
+    Json,
+    Message,
+)
 
 ABSENT: Any = object()
 
 _ARGUMENTS = {p.KEY: p.VALUE}
 _STRUCTURED_RESULT = {p.OTHER_KEY: p.RESULT}
 _ARGUMENTS_JSON = json.dumps(_ARGUMENTS)
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def remembered(probe: Method) -> Method:
+    """`cached_property` for a method whose arguments come from a small set. The answers go with their object."""
+    name = f"{probe.__name__}_answers"
+
+    @wraps(probe)
+    def answer(self: Any, *arguments: Any) -> Any:
+        known = vars(self).setdefault(name, {})
+        if arguments not in known:
+            known[arguments] = probe(self, *arguments)
+        return known[arguments]
+
+    return cast(Method, answer)
 
 
 class Capabilities:
@@ -26,23 +51,18 @@ class Capabilities:
         """If not, nothing can be learned, and requests are passed on as given."""
         return self.takes_strings("user") or self.takes_parts("user")
 
-    @cached_property
-    def roles_taking_strings(self) -> frozenset[str]:
-        return frozenset(filter(self.takes_strings, ("system", "user", "assistant")))
-
+    @remembered
     def takes_strings(self, role: str) -> bool:
-        if ("strings", role) not in self._known:
-            self._known["strings", role] = p.SYSTEM in self._with_content(role, p.SYSTEM)
-        return self._known["strings", role]
+        return p.SYSTEM in self.text_with(role, p.SYSTEM)
 
+    @remembered
     def takes_parts(self, role: str) -> bool:
         """Whether the text of every part shows, and not as part of a printed list."""
-        if ("parts", role) not in self._known:
-            text = self._with_content(role, [{"type": "text", "text": word} for word in (p.SYSTEM, p.THOUGHT)])
-            printed = any(f"{p.SYSTEM}{quote}" in text and f"{quote}text{quote}" in text for quote in ("'", '"', '\\"'))
-            self._known["parts", role] = p.SYSTEM in text and p.THOUGHT in text and not printed
-        return self._known["parts", role]
+        text = self.text_with(role, [{"type": "text", "text": word} for word in (p.SYSTEM, p.THOUGHT)])
+        printed = any(f"{p.SYSTEM}{quote}" in text and f"{quote}text{quote}" in text for quote in ("'", '"', '\\"'))
+        return p.SYSTEM in text and p.THOUGHT in text and not printed
 
+    @remembered
     def takes(self, role: str) -> bool:
         return self.takes_strings(role) or self.takes_parts(role)
 
@@ -55,40 +75,41 @@ class Capabilities:
             for key, value in part.items()
         }
         if (kind, role) not in self._known or kind not in PART_TYPES:
-            shows = self._with_content(role, [sample, text]) != self._with_content(role, [text])
+            shows = self.text_with(role, [sample, text]) != self.text_with(role, [text])
             if kind not in PART_TYPES:
                 return shows  # not remembered, since the caller chooses these names
             self._known[kind, role] = shows
         return self._known[kind, role]
 
-    def _with_content(self, role: str, content: Any) -> str:
-        if role == "user":
+    def text_with(self, role: str, content: Any) -> str:
+        """The text of a probe in which `role` says `content`."""
+        if role in USER_ROLES:
             return self.prober.text(says(role, content)) or ""
-        if role in ("system", "developer"):
-            return self._text(says(role, content), ASKS, keep=0)
-        if role == "assistant":
-            return self._text(ASKS, says(role, content), keep=1)
-        return self._text(ASKS, self.calling, {**RETURNS, "role": role, "content": content}, keep=2)
+        if role in SYSTEM_ROLES:
+            return self.text(says(role, content), ASKS, keep=0)
+        if role in ASSISTANT_ROLES:
+            return self.text(ASKS, says(role, content), keep=1)
+        return self.text(ASKS, self.calling, {**RETURNS, "role": role, "content": content}, keep=2)
 
-    def _text(self, *messages: Message, keep: int = -1, tools: list[Any] | None = None) -> str:
-        """A probe's text, with all contents but one in the form that the template needs."""
+    def text(self, *messages: Message, keep: int = -1, tools: list[Any] | None = None) -> str:
+        """A probe's text, or nothing if it is refused. All contents but `keep` get the form that the template needs."""
         if not self.takes_strings("user"):
             messages = tuple(each if at == keep else _in_parts(each) for at, each in enumerate(messages))
         return self.prober.text(*messages, tools=tools) or ""
 
-    @cached_property
-    def takes_several_system_messages(self) -> bool:
-        text = self._text(says("system", p.SYSTEM), says("system", p.THOUGHT), ASKS)
-        return p.SYSTEM in text and p.THOUGHT in text
+    def shows(self, *messages: Message) -> bool:
+        """Whether the template takes this chat, with tools, and prints each of its results."""
+        text = self.text(*messages, tools=p.TOOLS)
+        return bool(text) and all(each["content"] in text for each in messages if each["role"] == "tool")
 
     @cached_property
     def takes_structured_results(self) -> bool:
-        texts = [self._with_content("tool", result) for result in (_STRUCTURED_RESULT, [_STRUCTURED_RESULT])]
+        texts = [self.text_with("tool", result) for result in (_STRUCTURED_RESULT, [_STRUCTURED_RESULT])]
         return all(p.RESULT in text and repr(_STRUCTURED_RESULT) not in text for text in texts)
 
     @cached_property
     def shows_tools(self) -> bool:
-        return p.NAME in self._text(ASKS, tools=p.TOOLS)
+        return p.NAME in self.text(ASKS, tools=p.TOOLS)
 
     @cached_property
     def ignores_empty_tools(self) -> bool:
@@ -97,18 +118,25 @@ class Capabilities:
 
     @cached_property
     def ignores_empty_calls(self) -> bool:
-        return self._text(ASKS, {**ANSWERS, "tool_calls": []}, FOLLOWS_UP) == self._text(ASKS, ANSWERS, FOLLOWS_UP)
+        return self.text(ASKS, {**ANSWERS, "tool_calls": []}, FOLLOWS_UP) == self.text(ASKS, ANSWERS, FOLLOWS_UP)
 
     @cached_property
     def reasoning_key(self) -> str | None:
         """A key under which the template prints a final turn's reasoning."""
         for key in REASONING_KEYS:
             if any(
-                p.THOUGHT in self._text(ASKS, cast(Message, {**turn, key: p.THOUGHT}))
+                p.THOUGHT in self.text(ASKS, cast(Message, {**turn, key: p.THOUGHT}))
                 for turn in (ANSWERS, self.calling)
             ):
                 return key
         return None
+
+    @cached_property
+    def needs_reasoning(self) -> bool:
+        """Whether an assistant's message is refused if it has no reasoning, not even an empty one."""
+        if not self.takes_strings("assistant"):
+            return False
+        return all(self.prober.exactly((ASKS, ANSWERS), tools, False) is None for tools in (None, p.TOOLS))
 
     @cached_property
     def _calls(self) -> dict[tuple[Any, type], str]:
@@ -117,9 +145,9 @@ class Capabilities:
         for content in (ABSENT, "", None):
             for arguments in (_ARGUMENTS, _ARGUMENTS_JSON):
                 turn = with_content({**CALLS, "tool_calls": [call(arguments)]}, content)
-                text = self._text(ASKS, turn, tools=p.TOOLS)
+                text = self.text(ASKS, turn, tools=p.TOOLS)
                 if p.VALUE not in text:
-                    text = self._text(ASKS, turn, RETURNS, tools=p.TOOLS)
+                    text = self.text(ASKS, turn, RETURNS, tools=p.TOOLS)
                 if p.VALUE in text:
                     texts[content, type(arguments)] = text
         return texts
@@ -141,16 +169,25 @@ class Capabilities:
         counts = {
             content: text.count("None") for (content, form), text in self._calls.items() if form in self.argument_forms
         }
-        return [content for content, count in counts.items() if count == min(counts.values())]
+        clean = [content for content, count in counts.items() if count == min(counts.values())]
+        # Some templates read the content only of a turn that is not the last.
+        turn = {**CALLS, "tool_calls": [self.call()]}
+        return [
+            each for each in clean if self.text(ASKS, with_content(cast(Message, turn), each), RETURNS, tools=p.TOOLS)
+        ] or clean
 
-    @cached_property
+    @property
     def calling(self) -> Message:
-        """A turn that makes a call, in a form that the template takes."""
-        if not self.argument_forms:
-            return CALLS
-        arguments = _ARGUMENTS if dict in self.argument_forms else _ARGUMENTS_JSON
-        content = "" if "" in self.empty_contents else self.empty_contents[0]
-        return with_content({**CALLS, "tool_calls": [call(arguments)]}, content)
+        return self.turn_calling(self.call())
+
+    def call(self, name: str = p.NAME, call_id: str = p.CALL_ID, value: str = p.VALUE) -> Json:
+        """A call, in a form that the template takes."""
+        arguments = {p.KEY: value}
+        return call(json.dumps(arguments) if self.argument_forms == [str] else arguments, name, call_id)
+
+    def turn_calling(self, *calls: Json) -> Message:
+        content = "" if "" in self.empty_contents or not self.empty_contents else self.empty_contents[0]
+        return with_content({**CALLS, "tool_calls": list(calls)}, content)
 
 
 def with_content(message: Message, content: Any) -> Message:

@@ -20,6 +20,10 @@ class Prober:
         self._variables = variables
         self._is_runaway = False
 
+    def apart(self) -> "Prober":
+        """For a probe that may send the template into endless recursion, which must not silence the others."""
+        return Prober(self._render, self._variables)
+
     def text(self, *messages: Message, tools: list[Any] | None = None, generate: bool = False) -> str | None:
         """Tries again with tools, or with blank reasoning, for the templates that demand them."""
         with_reasoning: list[Message] = [

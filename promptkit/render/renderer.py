@@ -5,28 +5,29 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
-from promptkit.errors import MessageError, TemplateError
+from promptkit.errors import TemplateError
 from promptkit.render.adapting import Adapter
 from promptkit.render.capabilities import Capabilities, with_content
+from promptkit.render.changes import Changes
 from promptkit.render.losses import Losses, find_losses
+from promptkit.render.prefill import STAND_IN, after_opener, at_stand_in, is_in_reasoning, with_stand_in
 from promptkit.render.probing import PROBE_SECONDS, Prober, render_as_given
+from promptkit.render.remembered_tools import RememberedTools, trace_tools
 from promptkit.request import probes as p
 from promptkit.request.messages import Request
-from promptkit.request.shapes import ASSISTANT_ROLES, Message
-from promptkit.spelling import MARKER
+from promptkit.request.shapes import ASSISTANT_ROLES
 from promptkit.template.budget import BASE_SECONDS
 from promptkit.template.ledger import Ledger
 from promptkit.template.rendering import Rendering
 from promptkit.template.template import ChatTemplate
-from promptkit.template.traced import Traced, plain
-
-_STAND_IN = "x"
 
 
 class Renderer:
-    def __init__(self, template: ChatTemplate) -> None:
+    def __init__(self, template: ChatTemplate, remembers: bool = False) -> None:
         self.template = template
         self.capabilities = Capabilities(Prober(partial(render_as_given, template), {}))
+        self._adapter = Adapter(self.capabilities)
+        self._trace_tools = RememberedTools().trace if remembers and not template.mutates else trace_tools
 
     def render(
         self,
@@ -39,10 +40,9 @@ class Renderer:
     ) -> Rendering:
         """Renders the messages at `indices`, or all of them."""
         indices = range(len(request.messages)) if indices is None else indices
-        prefill = None
         if leave_open:
-            request, prefill = _with_stand_in(request, indices[-1])
-        rendering, lost = self._run(request, indices, generate)
+            return self._left_open(request, indices, strict)
+        rendering, lost = self._run(request, indices, generate, strict)
         lost += self._describe_losses(rendering, request, indices, generate, notes := list(rendering.notes))
         if lost and strict:
             raise TemplateError(
@@ -50,17 +50,33 @@ class Renderer:
             )
         if lost or len(notes) > len(rendering.notes):
             rendering.notes = (*notes, *lost)
-        if prefill is None:
-            return rendering
+        return rendering
+
+    def _left_open(self, request: Request, indices: Sequence[int], strict: bool) -> Rendering:
         last = indices[-1]
-        trusted = request.messages[last]["role"] in request.trusted_roles
-        return _continue_with(rendering, last, prefill, trusted)
+        if is_in_reasoning(request, last):
+            changed, prefill = with_stand_in(request, last, in_reasoning=True)
+            continued = at_stand_in(self.render(changed, indices, strict=strict), prefill)
+            if continued is None and len(indices) > 1:
+                prompted = self.render(request, indices[:-1], generate=True, strict=strict)
+                continued = after_opener(prompted, prefill, request.messages[last]["role"])
+            if continued is not None:
+                return continued
+            problem = f"The template has no place for the reasoning of messages[{last}], so it"
+            if request.open_field:
+                raise TemplateError(f"{problem} cannot be continued. Turn thinking on, or give the text as content.")
+            request = replace(request, notes=(*request.notes, f"{problem} was left out, and the answer is left open."))
+        changed, prefill = with_stand_in(request, last, in_reasoning=False)
+        continued = at_stand_in(self.render(changed, indices, strict=strict), prefill)
+        if continued is None:
+            raise TemplateError(f"The template leaves out messages[{last}], so it cannot be continued.")
+        return continued
 
     def prober(self, variables: dict[str, Any]) -> Prober:
         """Renders probes adapted to the template, as real requests are."""
 
         def render(request: Request, generate: bool) -> str:
-            return self._run(request, range(len(request.messages)), generate, PROBE_SECONDS)[0].text
+            return self._run(request, range(len(request.messages)), generate, True, is_probe=True)[0].text
 
         return Prober(render, variables)
 
@@ -81,15 +97,14 @@ class Renderer:
         return chat or prober.text(p.ASKS, generate=True), prober.text(p.ASKS, p.CALLS, p.RETURNS, p.ANSWERS)
 
     def _run(
-        self, request: Request, indices: Sequence[int], generate: bool, seconds: float = BASE_SECONDS
+        self, request: Request, indices: Sequence[int], generate: bool, strict: bool, is_probe: bool = False
     ) -> tuple[Rendering, list[str]]:
-        ledger, notes = Ledger(), list(request.notes)
-        lost: list[str] = []
-        can = self.capabilities
-        if request.variables and not can.answers_probes:
-            can = Capabilities(Prober(partial(render_as_given, self.template), request.variables))
-        adapter = Adapter(can, notes.append, lost.append)
-        tools = None if request.tools is None else adapter.tools(ledger.value(request.tools, None, "tools"))
+        adapter, trace = self._adapter, self._trace_tools
+        if request.variables and not self.capabilities.answers_probes:
+            adapter = Adapter(Capabilities(Prober(partial(render_as_given, self.template), request.variables)))
+            trace = trace_tools
+        ledger, tools, notes = (Ledger(), None, []) if request.tools is None else trace(request.tools, adapter.tools)
+        changes = Changes([*request.notes, *notes])
         variables = {name: ledger.value(value, None, "other") for name, value in request.variables.items()}
         variables["tools"] = tools
         variables["documents"] = (
@@ -99,10 +114,12 @@ class Renderer:
         traced = [
             (i, ledger.message(request.messages[i], i, role in request.trusted_roles)) for i, role in roles.items()
         ]
-        variables["messages"] = adapter.messages(traced)
+        variables["messages"] = adapter.messages(traced, request, changes, strict, is_probe)
         variables["add_generation_prompt"] = generate
-        text, generated = self.template.render(variables, ledger, request, seconds)
-        return Rendering(text, ledger, roles, tuple(notes), generated), lost
+        text, generated = self.template.render(variables, ledger, request, PROBE_SECONDS if is_probe else BASE_SECONDS)
+        if changes.order:
+            roles = {index: roles[index] for index in changes.order}
+        return Rendering(text, ledger, roles, tuple(dict.fromkeys(changes.notes)), generated), changes.lost
 
     def _describe_losses(
         self, rendering: Rendering, request: Request, indices: Sequence[int], generate: bool, notes: list[str]
@@ -121,8 +138,8 @@ class Renderer:
         vanished = losses.whole - beside_calls
         if vanished:
             # Text that the template consumes, such as /no_think, differs from a message that it has no place for.
-            messages = [with_content(m, _STAND_IN) if i in vanished else m for i, m in enumerate(request.messages)]
-            again, _ = self._run(replace(request, messages=messages), indices, generate)
+            messages = [with_content(m, STAND_IN) if i in vanished else m for i, m in enumerate(request.messages)]
+            again, _ = self._run(replace(request, messages=messages), indices, generate, False)
             consumed = vanished - (find_losses(again) or Losses()).whole
             losses.partial |= consumed
             lost += [
@@ -132,40 +149,3 @@ class Renderer:
         cut = sorted(index for index in losses.partial if rendering.roles[index] not in ASSISTANT_ROLES)
         notes += [f"The template leaves out part of messages[{index}]." for index in cut]
         return lost
-
-
-def _with_stand_in(request: Request, index: int) -> tuple[Request, str]:
-    """Templates trim and rewrite a message's text, and an empty one has no origin to cut at."""
-    message: Message = request.messages[index]
-    if message.get("tool_calls"):
-        raise MessageError.at(f"messages[{index}]", "has tool calls, so continue_final_message cannot leave it open.")
-    content = message.get("content") or ""
-    if isinstance(content, str):
-        prefill, content = content, _STAND_IN
-    elif isinstance(content, list) and isinstance(content[-1], dict) and "text" in content[-1]:
-        prefill, content = content[-1]["text"], [*content[:-1], {**content[-1], "text": _STAND_IN}]
-    else:
-        raise MessageError.at(
-            f"messages[{index}].content", "must end in text for continue_final_message to continue it."
-        )
-    messages = [*request.messages[:index], with_content(message, content), *request.messages[index + 1 :]]
-    return replace(request, messages=messages), prefill
-
-
-def _continue_with(rendering: Rendering, index: int, prefill: str, trusted: bool) -> Rendering:
-    """Cuts the text at the stand-in, and puts the prefill there."""
-    origins = enumerate(rendering.ledger.origins)
-    stand_in = max(number for number, origin in origins if (origin.message, origin.field) == (index, "content"))
-    if stand_in not in rendering.spans_by_origin:
-        raise TemplateError(f"The template leaves out messages[{index}], so it cannot be continued.")
-    cut = rendering.spans_by_origin[stand_in][-1][1] - len(_STAND_IN)
-    ending: Traced = rendering.ledger.value(prefill, index, "content", trusted)
-    continued = rendering.splice(cut, None, ending)
-    opener = MARKER.match(ending)
-    if opener and continued.is_trusted_at(cut):
-        # The prefill opens a block, such as <think>, of which the template wrote an empty one.
-        header_start = max((min(end, cut) for start, end, _ in rendering.data_runs if start < cut), default=0)
-        if (written := rendering.text.rfind(plain(opener[0]), header_start, cut)) >= 0:
-            cut, continued = written, rendering.splice(written, None, ending)
-    continued.generated, continued.prefill_start = (), cut
-    return continued

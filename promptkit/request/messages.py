@@ -5,9 +5,9 @@ import marshal
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Any, TypeVar, cast
 
+from promptkit.bounded import BoundedDict
 from promptkit.errors import MessageError
 from promptkit.limits import MAX_CHARACTERS, MAX_MESSAGES, MAX_VALUES
 from promptkit.request.shapes import (
@@ -26,7 +26,9 @@ from promptkit.request.values import Copier, is_list, is_sound, listed, without_
 
 _ROLE = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,31}")
 _RESERVED_VARIABLES = ("messages", "tools", "documents", "add_generation_prompt")
-_REMEMBERED_TOOL_LISTS, _MAX_REMEMBERED_BYTES = 16, 256 << 10
+
+_checked_tools: BoundedDict[bytes, tuple[list[Any], int, int]] = BoundedDict(8 << 20)
+"""With their counts of characters and of values."""
 
 
 @dataclass(slots=True)
@@ -84,7 +86,8 @@ class _Reader(Copier):
         for message in given:
             if type(message) is dict and len(message) == 2:
                 # Nearly all messages are this simple, and need no schema to show that they are valid.
-                role, content = message.get("role"), message.get("content")
+                role: Any = message.get("role")
+                content: Any = message.get("content")
                 is_simple = type(role) is str and type(content) is str and role in SPEAKERS
                 if is_simple and len(content) <= room and (content.isascii() or is_sound(content)):
                     room -= len(content)
@@ -149,9 +152,12 @@ class _Reader(Copier):
 
     def tools(self, given: Any) -> list[Any]:
         """An agent sends the same tools with every request, so their checked copy is remembered."""
-        slot = _slot_for(given)
-        if slot:
-            tools, characters, values = slot[0]
+        try:
+            key = marshal.dumps(given)  # quick, and exact on types and order
+        except ValueError:  # a subclass, such as Trusted
+            key = b""
+        if known := _checked_tools.get(key):
+            tools, characters, values = known
             if self.characters + characters <= MAX_CHARACTERS and self.values + values <= MAX_VALUES:
                 self.characters += characters
                 self.values += values
@@ -164,8 +170,9 @@ class _Reader(Copier):
 
             check_tools(tools)
         # marshal writes unlike NumPy arrays alike, so only JSON's own types are told apart by it.
-        if not self.has_converted and len(self.notes) == notes:
-            slot[:] = [(tools, self.characters - characters, self.values - values)]
+        if key and not self.has_converted and len(self.notes) == notes:
+            characters, values = self.characters - characters, self.values - values
+            _checked_tools.remember(key, (tools, characters, values), len(key) + characters + 100 * values)
         return tools
 
     def documents(self, given: Any) -> list[Any]:
@@ -184,23 +191,6 @@ class _Reader(Copier):
                     "chat_template_kwargs", f"cannot set {name!r}. Pass it as an argument of its own."
                 )
         return variables
-
-
-_Slot = list[tuple[list[Any], int, int]]
-"""Empty, or checked tools with their counts of characters and of values."""
-
-
-def _slot_for(tools: Any) -> _Slot:
-    try:
-        key = marshal.dumps(tools)  # quick, and exact on types and order
-    except ValueError:  # a subclass, such as Trusted
-        return []
-    return _remembered_slot(key) if len(key) <= _MAX_REMEMBERED_BYTES else []
-
-
-@lru_cache(_REMEMBERED_TOOL_LISTS)
-def _remembered_slot(key: bytes) -> _Slot:
-    return []
 
 
 def _without_pixels(part: Any) -> Any:

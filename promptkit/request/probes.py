@@ -16,6 +16,7 @@ SYSTEM, QUESTION, ANSWER, FOLLOW_UP, THOUGHT, RESULT = (
     "zqresult",
 )
 NAME, OTHER_NAME, KEY, OTHER_KEY, VALUE, OTHER_VALUE = ("zqfirst", "zqsecond", "zqkey", "zqlabel", "zqvalue", "zqword")
+OTHER_RESULT = "zqoutcome"
 CALL_ID, OTHER_CALL_ID = "zqcallida", "zqcallidb"  # Mistral insists on nine letters or digits
 
 _PROPERTIES = {key: {"type": "string", "description": "A text."} for key in (KEY, OTHER_KEY)}
@@ -39,3 +40,4 @@ ANSWERS = says("assistant", ANSWER)
 FOLLOWS_UP = says("user", FOLLOW_UP)
 CALLS = says("assistant", "", tool_calls=[call({KEY: VALUE})])
 RETURNS = says("tool", RESULT, tool_call_id=CALL_ID, name=NAME)
+RETURNS_TOO = says("tool", OTHER_RESULT, tool_call_id=OTHER_CALL_ID, name=OTHER_NAME)

@@ -61,7 +61,8 @@ def test_a_tool_result_follows_a_sampled_call(name):
     reply = chat.add_generated(sample.ids[len(chat.ids) :])
     assert (reply.finish_reason, reply.tool_calls[0].arguments) == ("tool_calls", {"city": "Oslo"})
     chat.add_messages([result("Rainy")])
-    whole = transformers_text(source, ROUND_TRIP, True, tools=TOOLS)
+    call_id = reply.tool_calls[0].id if "Kimi" in name else "call00001"
+    whole = transformers_text(source, [*ROUND_TRIP[:2], result("Rainy", call_id=call_id)], True, tools=TOOLS)
     assert oracle.decode(chat.ids).endswith(whole[whole.index("Oslo") :])
 
 

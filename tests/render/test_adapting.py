@@ -106,7 +106,6 @@ def test_tools_that_would_vanish_are_an_error():
     [
         ("Phi-3.5-mini-instruct", [*HI, assistant("a"), result("Rainy")], r"messages\[2\]"),
         ("SmolLM3-3B", ROUND_TRIP, "the call to 'get_weather'"),
-        ("gpt-oss-120b", [*HI, calls(call({}), call({}, "get_time")), result("Rainy")], "the call to 'get_time'"),
     ],
 )
 def test_a_message_or_call_that_would_vanish_is_an_error(name, messages, named):

@@ -1,0 +1,100 @@
+"""Ending a prompt within its last message, for `continue_final_message`.
+
+Templates trim and rewrite a message's text, and an empty one has no origin to cut at. So the template is given a
+stand-in, and its output is cut there:
+
+    <think>⏎x⏎</think>⏎⏎x<|im_end|>    becomes    <think>⏎Let me
+"""
+
+from dataclasses import dataclass, replace
+from typing import Literal, cast
+
+from promptkit.errors import MessageError
+from promptkit.model.families import REASONING_PAIRS
+from promptkit.render.capabilities import with_content
+from promptkit.request.messages import Request
+from promptkit.request.shapes import ASSISTANT_ROLES, REASONING_KEYS, Message
+from promptkit.spelling import MARKER
+from promptkit.template.rendering import Rendering
+from promptkit.template.traced import plain
+
+STAND_IN = "x"
+
+
+@dataclass(frozen=True, slots=True)
+class Prefill:
+    index: int
+    field: Literal["content", "reasoning"]
+    text: str
+    is_trusted: bool
+
+
+def is_in_reasoning(request: Request, index: int) -> bool:
+    """Whether the reasoning is what is left open: because it is named, or because nothing follows it."""
+    message = request.messages[index]
+    if request.open_field not in REASONING_KEYS:
+        is_unnamed = request.open_field is None and message["role"] in ASSISTANT_ROLES
+        return is_unnamed and not message.get("content") and bool(_reasoning_of(message))
+    if message["role"] not in ASSISTANT_ROLES or message.get("content"):
+        raise MessageError.at(
+            f"messages[{index}]", "must be an assistant's, with no content, for its reasoning to be continued."
+        )
+    return True
+
+
+def with_stand_in(request: Request, index: int, in_reasoning: bool) -> tuple[Request, Prefill]:
+    message = request.messages[index]
+    if message.get("tool_calls"):
+        raise MessageError.at(f"messages[{index}]", "has tool calls, so continue_final_message cannot leave it open.")
+    content = message.get("content") or ""
+    if in_reasoning:
+        text, content = _reasoning_of(message), STAND_IN
+        keys = [key for key in REASONING_KEYS if key in message] or REASONING_KEYS[:1]
+        message = cast(Message, message | dict.fromkeys(keys, STAND_IN))
+    elif isinstance(content, str):
+        text, content = content, STAND_IN
+    elif isinstance(content, list) and isinstance(content[-1], dict) and "text" in content[-1]:
+        text, content = content[-1]["text"], [*content[:-1], {**content[-1], "text": STAND_IN}]
+    else:
+        raise MessageError.at(
+            f"messages[{index}].content", "must end in text for continue_final_message to continue it."
+        )
+    messages = [*request.messages[:index], with_content(message, content), *request.messages[index + 1 :]]
+    prefill = Prefill(index, "reasoning" if in_reasoning else "content", text, message["role"] in request.trusted_roles)
+    return replace(request, messages=messages), prefill
+
+
+def at_stand_in(rendering: Rendering, prefill: Prefill) -> Rendering | None:
+    """The text up to the stand-in, and then the prefill. None if the template left the stand-in out."""
+    origins = enumerate(rendering.ledger.origins)
+    numbers = [n for n, origin in origins if origin.message == prefill.index and origin.field == prefill.field]
+    if prefill.field == "content":
+        numbers = numbers[-1:]  # the earlier ones are other parts, and not the same text under other keys
+    ends = [end for number in numbers for _, end in rendering.spans_by_origin.get(number, ())]
+    return _ending_in(rendering, max(ends) - len(STAND_IN), prefill) if ends else None
+
+
+def after_opener(prompted: Rendering, prefill: Prefill, role: str) -> Rendering | None:
+    """For templates that print no reasoning, but open it in their generation prompt. None for the others."""
+    text = prompted.text.rstrip()
+    if not any(text.endswith(opener) and prompted.is_trusted_at(len(text) - 1) for opener, _ in REASONING_PAIRS):
+        return None
+    prompted.roles[prefill.index] = role
+    return _ending_in(prompted, len(prompted.text), prefill)
+
+
+def _ending_in(rendering: Rendering, cut: int, prefill: Prefill) -> Rendering:
+    ending = rendering.ledger.value(prefill.text, prefill.index, prefill.field, prefill.is_trusted)
+    continued = rendering.splice(cut, None, ending)
+    opener = MARKER.match(ending)
+    if opener and continued.is_trusted_at(cut):
+        # The prefill opens a block, such as <think>, of which the template wrote an empty one.
+        header_start = max((min(end, cut) for start, end, _ in rendering.data_runs if start < cut), default=0)
+        if (written := rendering.text.rfind(plain(opener[0]), header_start, cut)) >= 0:
+            cut, continued = written, rendering.splice(written, None, ending)
+    continued.generated, continued.prefill_start = (), cut
+    return continued
+
+
+def _reasoning_of(message: Message) -> str:
+    return next((text for key in REASONING_KEYS if isinstance(text := message.get(key), str) and text), "")

@@ -1,0 +1,174 @@
+"""Giving messages the roles, and the order of roles, that the template takes."""
+
+from functools import cached_property
+
+from promptkit.render.capabilities import Capabilities, remembered
+from promptkit.render.changes import Changes, Numbered
+from promptkit.render.contents import joined_contents
+from promptkit.request import probes as p
+from promptkit.request.shapes import SPEAKERS, SYSTEM_ROLES
+from promptkit.template.ledger import EMPTY, ROLES
+
+_USUAL_ROLES = {role: speaker for role, speaker in SPEAKERS.items() if speaker not in (role, "other")}
+_ALTERNATES = "the template needs user and assistant to take turns"
+
+
+class RoleAdapter:
+    def __init__(self, can: Capabilities) -> None:
+        self._can = can
+
+    def rename(self, messages: list[Numbered], changes: Changes) -> None:
+        """Such as `gpt` to `assistant`, where the template has no use for the former."""
+        for index, message in messages:
+            role = message["role"]
+            if role in _USUAL_ROLES and not self._can.takes(str(role)):
+                usual = _USUAL_ROLES[role]
+                if usual == "system" or self._can.takes(usual):
+                    changes.notes.append(
+                        f"messages[{index}] has the role {role}, which the template lacks; it became {usual}."
+                    )
+                    message["role"] = ROLES[usual]
+
+    def arrange(self, messages: list[Numbered], sampled: int | None, changes: Changes) -> list[Numbered]:
+        roles = [message["role"] for _, message in messages]
+        first = int(roles[0] == "system")
+        if _take_turns(roles[first:]) and (not first or self._keeps_system(roles[-1])):
+            return messages
+        if not SYSTEM_ROLES.isdisjoint(roles):
+            messages = self._place_opening_instructions(messages, changes)
+            messages = self._place_later_instructions(messages, sampled, changes)
+        return self._alternate(messages, changes)
+
+    def _place_opening_instructions(self, messages: list[Numbered], changes: Changes) -> list[Numbered]:
+        count = next((at for at, (_, each) in enumerate(messages) if each["role"] not in SYSTEM_ROLES), len(messages))
+        opening, rest = messages[:count], messages[count:]
+        if not opening or not self._can.takes(role := str(opening[0][1]["role"])):
+            return messages
+        if not all(self._takes_in_a_row(role, str(each["role"])) for _, each in opening[1:]):
+            opening = [_merged(opening, 0, "the template takes only one system message", changes)]
+        users = [at for at, (_, each) in enumerate(rest) if each["role"] == "user"]
+        if role == "system" and users and not self._keeps_system(rest[-1][1]["role"]):
+            reason = "the template writes system text only into a user message that ends the chat"
+            rest[users[-1]] = _merged([*opening, rest[users[-1]]], -1, reason, changes)
+            return rest
+        return opening + rest
+
+    def _place_later_instructions(
+        self, messages: list[Numbered], sampled: int | None, changes: Changes
+    ) -> list[Numbered]:
+        """Those that the template has no place for stay where they are, as a user's words."""
+        is_alone = sum(message["role"] in SYSTEM_ROLES for _, message in messages) == 1
+        placed: list[Numbered] = []
+        run: list[Numbered] = []
+        for following in [*messages, None]:
+            if following and following[1]["role"] in SYSTEM_ROLES:
+                run.append(following)
+                continue
+            before, after = _speaker(placed[-1] if placed else None), _speaker(following)
+            if reason := self._why_not(run, before, after, is_alone, sampled):
+                if following and following[1]["role"] == "user":
+                    following = _merged([*run, following], -1, reason, changes)
+                else:
+                    index, message = _merged(run, 0, reason, changes)
+                    changes.notes.append(f"messages[{index}] became a user message: {reason}.")
+                    placed.append((index, {"role": ROLES["user"], "content": message.get("content", EMPTY)}))
+            else:
+                placed += run
+            placed += [following] if following else []
+            run = []
+        return placed
+
+    def _why_not(self, run: list[Numbered], before: str, after: str, is_alone: bool, sampled: int | None) -> str:
+        """Why these system messages cannot stand between those two speakers, or nothing if they can."""
+        for index, message in run:
+            role = str(message["role"])
+            if not self._can.takes(role):
+                return "the template has no system role"
+            # Moving it to the start, as some templates do, is no use once the start has been sampled from.
+            must_stay = sampled is not None and index > sampled
+            following = after if index == run[-1][0] else "system"
+            if before and not self._takes_later(role, before, following, is_alone, must_stay):
+                return "the template takes system text only at the start"
+        return ""
+
+    def _alternate(self, messages: list[Numbered], changes: Changes) -> list[Numbered]:
+        """Templates that demand this count users and answers, and pass over calls and results."""
+        turns: list[list[Numbered]] = []
+        user_is_next = is_first = True
+        gap = 0  # where a user's turn would follow the last answer
+        for index, message in messages:
+            role = message["role"]
+            if role == "user":
+                before = "assistant" if user_is_next else _speaker(turns[-1][-1])
+                if before == "user" and not self._takes_in_a_row("user", "user"):
+                    turns[-1].append((index, message))
+                    continue
+                if not user_is_next and before in ("tool", "assistant") and not self._takes_user_after_result:
+                    changes.notes.append(f"An empty assistant turn was put before messages[{index}]: {_ALTERNATES}.")
+                    turns.append([(index, {"role": ROLES["assistant"], "content": EMPTY})])
+                user_is_next = False
+            elif role == "assistant" and not message.get("tool_calls"):
+                if user_is_next and not self._takes_unasked_answer(is_first):
+                    changes.notes.append(f"An empty user turn was put before messages[{index}]: {_ALTERNATES}.")
+                    turns.insert(gap, [(index, {"role": ROLES["user"], "content": EMPTY})])
+                user_is_next, is_first, gap = True, False, len(turns) + 1
+            elif role in SYSTEM_ROLES and gap == len(turns):
+                gap += 1
+            turns.append([(index, message)])
+        return [turn[0] if len(turn) == 1 else _merged(turn, 0, _ALTERNATES, changes) for turn in turns]
+
+    def _keeps_system(self, last_role: str) -> bool:
+        return self._can.takes("system") and (last_role not in ("assistant", "tool") or self._keeps_system_to_the_end)
+
+    @cached_property
+    def _keeps_system_to_the_end(self) -> bool:
+        text = self._can.text(p.says("system", p.SYSTEM), p.ASKS, p.ANSWERS)
+        return not text or p.SYSTEM in text
+
+    @remembered
+    def _takes_in_a_row(self, first: str, second: str) -> bool:
+        rest = () if first == "user" else (p.ASKS,)
+        text = self._can.text(p.says(first, p.SYSTEM), p.says(second, p.THOUGHT), *rest)
+        return p.SYSTEM in text and p.THOUGHT in text
+
+    @remembered
+    def _takes_later(self, role: str, before: str, after: str, is_alone: bool, must_stay: bool) -> bool:
+        can = self._can
+        opening = [] if is_alone or not can.takes("system") else [p.says("system", p.THOUGHT)]
+        earlier = {"assistant": [p.ANSWERS], "tool": [can.calling, p.RETURNS]}.get(before, [])
+        later = {"user": [p.FOLLOWS_UP], "assistant": [p.ANSWERS], "system": [p.says(role, p.VALUE)]}.get(after, [])
+        if not can.text(p.ASKS, *earlier):
+            return True  # the fault lies elsewhere
+        text = can.text(*opening, p.ASKS, *earlier, p.says(role, p.SYSTEM), *later)
+        shown = text.partition(p.QUESTION)[2] if must_stay else text
+        return p.SYSTEM in shown and (p.THOUGHT in text or not opening)
+
+    @cached_property
+    def _takes_user_after_result(self) -> bool:
+        called = (p.ASKS, self._can.calling, p.RETURNS)
+        return bool(self._can.text(*called, p.FOLLOWS_UP)) or not self._can.text(*called, p.ANSWERS, p.FOLLOWS_UP)
+
+    @remembered
+    def _takes_unasked_answer(self, is_first: bool) -> bool:
+        earlier = () if is_first else (p.ASKS, p.ANSWERS)
+        asked = self._can.text(*earlier, p.ASKS, p.ANSWERS, p.FOLLOWS_UP)
+        return bool(self._can.text(*earlier, p.ANSWERS, p.FOLLOWS_UP)) or not asked
+
+
+def _take_turns(roles: list[str]) -> bool:
+    """Whether they go user, assistant, user, as most do."""
+    return {*roles[::2]} == {"user"} and {*roles[1::2]} <= {"assistant"}
+
+
+def _speaker(numbered: Numbered | None) -> str:
+    return SPEAKERS.get(numbered[1]["role"], "other") if numbered else ""
+
+
+def _merged(messages: list[Numbered], into: int, reason: str, changes: Changes) -> Numbered:
+    target, host = messages[into]
+    changes.notes += [
+        f"messages[{index}] was joined to the text of messages[{target}] by a blank line: {reason}."
+        for index, _ in messages
+        if index != target
+    ]
+    return target, {**host, "content": joined_contents([message.get("content") for _, message in messages])}

@@ -1,0 +1,145 @@
+"""Giving an assistant's calls, and what stands beside them, the form that the template reads."""
+
+import json
+from functools import cached_property
+from typing import Any, cast
+
+from promptkit.errors import MessageError
+from promptkit.limits import MAX_DEPTH
+from promptkit.render.capabilities import Capabilities, remembered
+from promptkit.render.changes import Changes
+from promptkit.request import probes as p
+from promptkit.request.shapes import REASONING_KEYS, Json, Message, function_of
+from promptkit.request.values import read_value
+from promptkit.template.ledger import BLANK_LINE, EMPTY
+from promptkit.template.printing import json_text, sole_origin, with_origin
+from promptkit.template.traced import concat, distrust
+
+_FUNCTION = distrust("function")
+_BROKEN_KEY = distrust("invalid_json")
+
+
+class CallAdapter:
+    def __init__(self, can: Capabilities) -> None:
+        self._can = can
+
+    def adapt(self, message: Message, place: str, changes: Changes, strict: bool, is_probe: bool) -> None:
+        calls = message["tool_calls"]
+        if not calls and not self._can.ignores_empty_calls:
+            changes.notes.append(
+                f"{place}.tool_calls is empty and was left out, since the template would write a call."
+            )
+            del message["tool_calls"]
+        for at, call in enumerate(calls):
+            self._arguments(function_of(call), f"{place}.tool_calls[{at}]", changes, strict)
+            if ("function" not in call or "type" not in call) and not self._takes_bare_calls("function" in call):
+                changes.notes.append(f"{place}.tool_calls[{at}] was given OpenAI's form, as the template needs.")
+                nest(call, ("name", "arguments"))
+        if "function_call" in message:
+            self._old_call(cast(Json, message), place, changes)
+        if calls and message.get("content") and not is_probe:
+            self._text_beside(message, place, changes)
+
+    def _arguments(self, function: Json, place: str, changes: Changes, strict: bool) -> None:
+        arguments, forms = function.get("arguments"), self._can.argument_forms
+        if arguments is None or (isinstance(arguments, str) and (not arguments or arguments.isspace())):
+            changes.notes.append(f"{place} has no arguments, which became an empty object.")
+            arguments = function["arguments"] = {}
+        if isinstance(arguments, dict):
+            if forms == [str]:
+                changes.notes.append(
+                    f"{place} has its arguments as a mapping, which became a JSON string, as the template needs."
+                )
+                function["arguments"] = as_json(arguments, f"{place}.function.arguments")
+        elif forms == [dict] or (forms and self._parses_arguments):
+            try:
+                parsed = _parse_arguments(arguments, f"{place}.function.arguments")
+            except MessageError:
+                if strict:
+                    raise
+                changes.notes.append(f"{place} has arguments that are no JSON object; they went under {_BROKEN_KEY!r}.")
+                kept = {_BROKEN_KEY: arguments}
+                function["arguments"] = kept if dict in forms else json_text(kept)
+                return
+            if forms == [dict]:
+                changes.notes.append(
+                    f"{place} has its arguments as a JSON string, which became a mapping, as the template needs."
+                )
+                function["arguments"] = with_origin(parsed, sole_origin(arguments))
+
+    def _old_call(self, message: Json, place: str, changes: Changes) -> None:
+        """Reading a request has put the `function_call` among the `tool_calls`. The template gets one of the two."""
+        if not message.get("tool_calls"):
+            return
+        if self._reads_only_old_calls:
+            message["function_call"] = function_of(message.pop("tool_calls")[-1])
+        else:
+            changes.notes.append(f"{place}.function_call became one of its tool_calls.")
+            del message["function_call"]
+
+    def _text_beside(self, message: Message, place: str, changes: Changes) -> None:
+        keys = [key for key in REASONING_KEYS if message.get(key) and isinstance(message[key], str)]
+        if keys and not self._takes_text_and_reasoning:
+            content = message["content"]
+            texts = [content] if isinstance(content, str) else [part["text"] for part in content if "text" in part]
+            changes.notes.append(f"{place} has its text joined to its reasoning: the template takes one beside a call.")
+            joined = concat([message[keys[0]], *(piece for text in texts for piece in (BLANK_LINE, text))])
+            for key in keys:
+                message[key] = joined
+            message["content"] = (
+                [] if isinstance(content, str) else [each for each in content if "text" not in each]
+            ) or EMPTY
+
+    @remembered
+    def _takes_bare_calls(self, is_nested: bool) -> bool:
+        function = self._can.call()["function"]
+        return self._takes({"id": p.CALL_ID, **({"function": function} if is_nested else function)})
+
+    @cached_property
+    def _parses_arguments(self) -> bool:
+        """Whether the template itself reads a JSON string, and so fails on a broken one."""
+        return not self._takes(p.call(f'{{"{p.KEY}": "{p.VALUE}'))
+
+    def _takes(self, call: Json) -> bool:
+        text = self._can.text(p.ASKS, self._can.turn_calling(call), p.RETURNS, tools=p.TOOLS)
+        return p.VALUE in text or p.VALUE not in self._can.text(p.ASKS, self._can.calling, p.RETURNS, tools=p.TOOLS)
+
+    @cached_property
+    def _reads_only_old_calls(self) -> bool:
+        turn = p.says("assistant", "", function_call=p.call(json.dumps({p.KEY: p.VALUE}))["function"])
+        return not self._can.argument_forms and p.VALUE in self._can.text(p.ASKS, turn)
+
+    @cached_property
+    def _takes_text_and_reasoning(self) -> bool:
+        turn = cast(Message, self._can.calling | dict.fromkeys(REASONING_KEYS, p.THOUGHT))
+        with_both, with_one = (self._can.text(p.ASKS, {**turn, "content": text}) for text in (p.ANSWER, ""))
+        return bool(with_both) or not with_one
+
+
+def nest(named: Json, keys: tuple[str, ...]) -> None:
+    """Gives a call or a tool OpenAI's form, in which `keys` are under `function`."""
+    named["type"] = _FUNCTION
+    if not named.get("function"):
+        named["function"] = {key: named.pop(key) for key in list(named) if key in keys}
+
+
+def as_json(value: Any, place: str) -> str:
+    try:
+        return json_text(value)
+    except ValueError:
+        raise MessageError.at(place, "holds a number that is too long to print. Give it as a string.") from None
+
+
+def _parse_arguments(text: str, place: str) -> Any:
+    advice = "Mend it, or pass strict=False to keep it as text."
+    try:
+        arguments = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise MessageError.at(
+            place, f"is not valid JSON ({error}), and this template needs an object. {advice}"
+        ) from None
+    if not isinstance(arguments, dict):
+        raise MessageError.at(place, f"must be a JSON object, not {type(arguments).__name__}. {advice}")
+    # Only an escape can make a lone surrogate, and only many brackets or commas can pass a limit.
+    is_tame = len(text) < 100_000 and "\\u" not in text and text.count("{") + text.count("[") < MAX_DEPTH
+    return arguments if is_tame else read_value(arguments, place)

@@ -1,0 +1,205 @@
+"""Giving a tool's description and schema the form that the template can print."""
+
+from collections.abc import Iterator
+from copy import deepcopy
+from functools import cached_property
+from typing import Any
+from urllib.parse import unquote
+
+from promptkit.errors import MessageError
+from promptkit.limits import MAX_DEPTH
+from promptkit.render.capabilities import Capabilities, remembered
+from promptkit.render.changes import Changes
+from promptkit.render.tool_calls import nest
+from promptkit.request import probes as p
+from promptkit.request.shapes import Json, function_of
+from promptkit.template.traced import distrust
+
+_MAX_INLINED_VALUES = 200_000
+_DEFINITIONS = ("$defs", "definitions")
+_BRANCHES = ("anyOf", "oneOf", "allOf")
+_OBJECT = distrust("object")
+_TEXT = {"type": "string", "description": "A text."}
+_NESTED = {"type": "object", "description": "A thing.", "properties": {p.OTHER_KEY: _TEXT}}
+
+_OPTIONAL: dict[str, Json] = {
+    "function": {"description": "", "parameters": {"type": "object", "properties": {}}},
+    "parameters": {"properties": {}, "required": []},
+    "argument": {"description": ""},
+    "object": {"properties": {}, "additionalProperties": {}},
+    "array": {"items": {}},
+}
+"""The keys that a tool may lack and a template may demand, each with a value that says nothing."""
+
+
+class SchemaAdapter:
+    def __init__(self, can: Capabilities) -> None:
+        self._can = can
+
+    def adapt(self, tool: Json, place: str, changes: Changes) -> None:
+        if tool.get("type") not in (None, "function"):
+            return
+        if not tool.get("function") and "input_schema" not in tool and not self._takes_flat_tools:
+            changes.notes.append(f"{place} was given OpenAI's form, as the template needs.")
+            nest(tool, tuple(key for key in tool if key != "type"))
+        function = function_of(tool)
+        self._fill(function, "function", place, changes)
+        parameters = function.get("parameters")
+        if not isinstance(parameters, dict):
+            return
+        if any("$ref" in schema for schema, _ in _walk(parameters)) and self._hides_fields_in("$ref"):
+            changes.notes.append(f"{place} has each $ref written out, since the template cannot follow one.")
+            parameters = function["parameters"] = _Inliner(parameters, place).inlined()
+        self._fill(parameters, "parameters", place, changes)
+        for schema, depth in _walk(parameters):
+            if depth:
+                self._unwrap(schema, place, changes)
+                self._simplify_type(schema, depth > 1, place, changes)
+        for name, schema in _properties(parameters).items():
+            if isinstance(schema, dict):
+                self._fill(schema, "argument", f"{place}, argument {name!r},", changes)
+                if schema.get("type") in ("object", "array"):
+                    self._fill(schema, str(schema["type"]), f"{place}, argument {name!r},", changes)
+
+    def _fill(self, holder: Json, level: str, place: str, changes: Changes) -> None:
+        for key, blank in _OPTIONAL[level].items():
+            if holder.get(key) is None and self._demands(level, key, key in holder):
+                changes.notes.append(f"{place} has no {key!r}, and was given an empty one, as the template needs.")
+                holder[key] = deepcopy(blank)
+
+    def _unwrap(self, schema: Json, place: str, changes: Changes) -> None:
+        """pydantic puts an optional model or enum in an `anyOf` with null, and once put any model in an `allOf`."""
+        for key in _BRANCHES:
+            if not isinstance(branches := schema.get(key), list):
+                continue
+            kept = [branch for branch in branches if branch != {"type": "null"}]
+            if len(kept) == 1 and _has_names(kept[0]) and self._hides_fields_in(key):
+                changes.notes.append(f"{place} has a schema taken out of its {key}, where the template does not look.")
+                del schema[key]
+                schema.update({**kept[0], **schema, **({"nullable": True} if len(branches) > 1 else {})})
+
+    def _simplify_type(self, schema: Json, is_nested: bool, place: str, changes: Changes) -> None:
+        given = schema.get("type")
+        if not isinstance(given, list) and given != "null":
+            return
+        kinds = given if isinstance(given, list) else [given]
+        if self._takes_type(isinstance(given, list), "null" in kinds, is_nested):
+            return
+        changes.notes.append(f"{place} has a list of types, or null, in another form, since the template fails on it.")
+        others = [kind for kind in kinds if kind != "null"]
+        if len(others) == 1:
+            schema.update({"type": others[0], **({"nullable": True} if "null" in kinds else {})})
+        else:
+            del schema["type"]
+            schema["anyOf"] = [{"type": kind} for kind in kinds]
+
+    @cached_property
+    def _takes_flat_tools(self) -> bool:
+        flat = {"type": "function", **_tool(_TEXT)["function"]}
+        return p.KEY in self._text(flat) or p.KEY not in self._text(_tool(_TEXT))
+
+    @remembered
+    def _demands(self, level: str, key: str, is_null: bool) -> bool:
+        argument = {**_TEXT, "type": level, **_OPTIONAL[level]} if level in ("object", "array") else _TEXT
+        whole, lacking = _tool(argument), _tool(argument)
+        function = lacking["function"]
+        holders = {"function": function, "parameters": function["parameters"]}
+        holder = holders.get(level, function["parameters"]["properties"][p.KEY])
+        holder[key] = None
+        if not is_null:
+            del holder[key]
+        return not self._text(lacking) and bool(self._text(whole))
+
+    @remembered
+    def _hides_fields_in(self, key: str) -> bool:
+        """Whether the fields of an object show when it is written in place, and not when it is behind this key."""
+        if key == "$ref":
+            hidden = _tool({key: "#/$defs/Thing"}, {"$defs": {"Thing": _NESTED}})
+        else:
+            hidden = _tool({key: [_NESTED] if key == "allOf" else [_NESTED, {"type": "null"}]})
+        return p.OTHER_KEY not in self._text(hidden) and p.OTHER_KEY in self._text(_tool(_NESTED))
+
+    @remembered
+    def _takes_type(self, is_list: bool, has_null: bool, is_nested: bool) -> bool:
+        schema = {**_TEXT, "type": ["string", "null" if has_null else "integer"] if is_list else "null"}
+        odd, usual = (
+            _tool({**_NESTED, "properties": {p.OTHER_KEY: each}} if is_nested else each) for each in (schema, _TEXT)
+        )
+        return bool(self._text(odd)) or not self._text(usual)
+
+    def _text(self, tool: Json) -> str:
+        question = p.ASKS if self._can.takes_strings("user") else p.says("user", [{"type": "text", "text": p.QUESTION}])
+        return self._can.prober.apart().exactly([question], [tool], True) or ""
+
+
+def _tool(argument: Json, beside: Json | None = None) -> Json:
+    parameters = {"type": "object", "properties": {p.KEY: dict(argument)}, "required": [p.KEY], **(beside or {})}
+    return {"type": "function", "function": {"name": p.NAME, "description": "Does a thing.", "parameters": parameters}}
+
+
+def _properties(schema: Json) -> Json:
+    properties = schema.get("properties")
+    return properties if isinstance(properties, dict) else {}
+
+
+def _children(schema: Json) -> Iterator[tuple[Any, Any]]:
+    """Each schema directly within this one, as its holder and its key there. A default or an example is none."""
+    for key, value in schema.items():
+        if isinstance(value, dict):
+            if key in ("properties", "patternProperties"):
+                yield from ((value, name) for name in value if isinstance(value[name], dict))
+            elif key in ("items", "additionalProperties", "not"):
+                yield schema, key
+        elif isinstance(value, list) and key in (*_BRANCHES, "prefixItems", "items"):
+            yield from ((value, at) for at in range(len(value)) if isinstance(value[at], dict))
+
+
+def _walk(root: Json) -> Iterator[tuple[Json, int]]:
+    """Each schema and its depth. The caller may change one before its children are found."""
+    stack = [(root, 0)]
+    while stack:
+        schema, depth = stack.pop()
+        yield schema, depth
+        stack += [(holder[key], depth + 1) for holder, key in _children(schema)]
+
+
+def _has_names(schema: Any) -> bool:
+    """Whether the model would miss the names of fields or of choices, were this schema not printed."""
+    return isinstance(schema, dict) and any("properties" in each or "enum" in each for each, _ in _walk(schema))
+
+
+class _Inliner:
+    def __init__(self, root: Json, place: str) -> None:
+        self._root, self._place = root, place
+        self._count = 0
+
+    def inlined(self) -> Json:
+        return self._copy({key: value for key, value in self._root.items() if key not in _DEFINITIONS}, ("#",), 0)
+
+    def _copy(self, schema: Json, path: tuple[str, ...], depth: int) -> Json:
+        """`path` holds the references that led here. One that comes again stays a bare object."""
+        self._count += 1 + sum(len(value) if isinstance(value, dict | list) else 1 for value in schema.values())
+        if self._count > _MAX_INLINED_VALUES or depth > MAX_DEPTH:
+            raise MessageError.at(
+                self._place, "is too large or too deep once each $ref is written out, as this template needs."
+            )
+        reference = schema.get("$ref")
+        if isinstance(reference, str) and (target := self._resolve(reference)) is not None:
+            beside = {key: value for key, value in schema.items() if key != "$ref"}
+            if reference in path:
+                return {"type": target.get("type", _OBJECT), **self._copy(beside, path, depth + 1)}
+            return self._copy({**target, **beside}, (*path, reference), depth + 1)
+        copy = {key: value.copy() if isinstance(value, dict | list) else value for key, value in schema.items()}
+        for holder, key in list(_children(copy)):
+            holder[key] = self._copy(holder[key], path, depth + 1)
+        return copy
+
+    def _resolve(self, reference: str) -> Json | None:
+        """Only within the tool's own schema: nothing is fetched."""
+        start, *steps = unquote(str(reference)).split("/")
+        target: Any = self._root if start == "#" else None
+        for step in steps:
+            if isinstance(target, list):
+                target = {str(at): item for at, item in enumerate(target)}
+            target = target.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(target, dict) else None
+        return target if isinstance(target, dict) else None

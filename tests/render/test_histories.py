@@ -1,0 +1,246 @@
+"""Histories as real clients send them, on every template that can render their plain form."""
+
+import json
+import re
+from functools import cache
+
+import pytest
+
+import promptkit
+from promptkit import MessageError, TemplateError
+from tests import material
+from tests.chats import HI, ROUND_TRIP, assistant, call, calls, parts, result, system, tool, user
+from tests.models import builder, fitted, transformers_text
+from tests.prompt.test_masks import CHAT_TEMPLATES, needed_tools, trained
+from tests.render.test_adapting import LLAMA31, QWEN25, build, expected
+
+NEMO, KIMI, OSS, GEMMA2 = "Mistral-Nemo-Instruct-2407", "moonshotai-Kimi-K2", "gpt-oss-120b", "gemma-2-2b-it"
+TOOLS = [tool(), tool("get_time")]
+OSLO, LIMA = call({"city": "Oslo"}), call({"city": "Lima"}, call_id="call00002")
+COLD, WARM = result("R1"), result("R2", call_id="call00002")
+PARALLEL = [user("Q1"), calls(OSLO, LIMA), COLD, WARM]
+SWAPPED = [user("Q1"), calls(OSLO, LIMA), WARM, COLD]
+# They print no calls or no tools, or (llama.cpp's own for R1) fail on any tools in transformers too.
+WITHOUT_TOOLS = ("SmolLM3", "R1-Distill", "V3.1", "rwkv", "Phi-3.5", "LFM2-8B", "LFM2.5-Instruct", "granite-3.3")
+WITHOUT_TOOLS += ("gemma-2", "cpp-deepseek-r1")
+
+
+def has_tools(name):
+    return not any(part in name for part in WITHOUT_TOOLS)
+
+
+@cache
+def model_for(name):
+    return fitted(material.template(name))[0]
+
+
+def with_id(call_id, city="Oslo", answer="R1", name="get_weather"):
+    return calls(call({"city": city}, name, call_id)), result(answer, name, call_id)
+
+
+def without(mapping, *keys):
+    return {key: value for key, value in mapping.items() if key not in keys}
+
+
+def in_order(text, *words):
+    return re.search(".*".join(words), text, re.DOTALL) is not None
+
+
+def check_masks(prompt, messages):
+    """Each word belongs to its own message, and is trained if an assistant said it."""
+    mask, owners = prompt.assistant_mask, prompt.message_indices
+    first_id = {start: at for at, (start, _) in enumerate(prompt.offsets)}
+    for index, message in enumerate(messages):
+        for word in re.findall(r"\b[SQAR]\d\b|Oslo|Lima", json.dumps(message)):
+            at = first_id[re.search(rf"{word}(?![\da-z])", prompt.text).start()]
+            assert (word, mask[at], owners[at]) == (word, int(message["role"] == "assistant"), index)
+
+
+CHATS = {
+    "a system message in mid-chat": [user("Q1"), assistant("A1"), system("S1"), user("Q2")],
+    "a second system message": [system("S1"), user("Q1"), assistant("A1"), system("S2"), user("Q2")],
+    "a system message last": [user("Q1"), assistant("A1"), user("Q2"), system("S1")],
+    "system and developer": [system("S1"), {"role": "developer", "content": "S2"}, user("Q1")],
+    "a named system message": [{**system("S1"), "name": "rules"}, user("Q1"), assistant("A1")],
+    "users in a row": [user("Q1"), user(parts("Q2")), user("Q3"), assistant("A1")],
+    "answers in a row": [user("Q1"), assistant("A1"), assistant("A2"), user("Q2")],
+    "a greeting": [system("S1"), assistant("A1"), user("Q1")],
+    "an empty answer": [user("Q1"), assistant(""), user("Q2"), assistant("A1")],
+}
+AGENTS = {
+    "swapped results": [*SWAPPED, assistant("A1")],
+    "parallel calls": [system("S1"), *PARALLEL],
+    "calls in a row": [user("Q1"), calls(OSLO), calls(LIMA), WARM, COLD],
+    "a user after a result": [user("Q1"), calls(OSLO), COLD, user("Q2"), assistant("A1")],
+    "a system message after a result": [user("Q1"), calls(OSLO), COLD, system("S1")],
+    "foreign ids": [user("Q1"), *with_id("call_Ab12Cd34Ef56Gh78Ij90Kl12")],
+    "repeated ids": [user("Q1"), *with_id("call_0"), *with_id("call_0", "Lima", "R2")],
+    "no ids": [user("Q1"), calls(without(OSLO, "id")), {"role": "tool", "content": "R1"}],
+    "a flat call": [user("Q1"), calls({"id": "call00001", **OSLO["function"]}), COLD],
+    "null content": [user("Q1"), calls(OSLO, content=None), COLD],
+    "function_call": [user("Q1"), assistant(None, function_call=OSLO["function"]), {**COLD, "role": "function"}],
+}
+
+
+@pytest.mark.parametrize("name", CHAT_TEMPLATES)
+def test_every_history_renders_whole_with_the_right_masks(name):
+    for what, messages in (CHATS | AGENTS if has_tools(name) else CHATS).items():
+        print(what)
+        check_masks(
+            model_for(name).build_prompt(messages, tools=TOOLS if what in AGENTS else needed_tools(name)), messages
+        )
+
+
+@pytest.mark.parametrize("name", list(filter(has_tools, CHAT_TEMPLATES)))
+def test_each_result_can_be_told_to_belong_to_its_call(name):
+    prompt = model_for(name).build_prompt(SWAPPED, tools=TOOLS)
+    if prompt.text.count("call00002") == 2:
+        assert prompt.text == transformers_text(material.template(name), SWAPPED, True, tools=TOOLS)
+    else:
+        assert prompt.text == model_for(name).build_prompt(PARALLEL, tools=TOOLS).text
+        assert in_order(prompt.text, "Oslo", "R1", "R2")
+        assert in_order(prompt.text, "Oslo", "Lima", "R2")
+
+
+@pytest.mark.parametrize("name", list(filter(has_tools, CHAT_TEMPLATES)))
+def test_broken_arguments_do_not_end_a_chat(name):
+    for broken in ('{"city": "Os', "[1]"):
+        text = model_for(name).build_prompt([*HI, calls(call(broken)), COLD], tools=TOOLS, strict=False).text
+        assert in_order(text, "city.*Os" if "Os" in broken else r"\[1\]", "R1")
+
+
+def test_broken_arguments_are_an_error_that_names_the_way_on():
+    with pytest.raises(MessageError, match="strict=False"):
+        build("DeepSeek-V3.2", [*HI, calls(call('{"city": "Os')), COLD])
+
+
+def test_arguments_too_long_to_print_are_named():
+    with pytest.raises(MessageError, match=r"messages\[1\].*too long"):
+        build("functionary-medium-v3.2", [*HI, calls(call({"n": 10**5000}))])
+
+
+def test_sorting_is_noted_and_keeps_the_indices():
+    prompt = build(QWEN25, SWAPPED)
+    assert prompt.text == expected(QWEN25, PARALLEL)
+    assert "messages[3] was moved" in prompt.notes[0]
+    assert [each.message for each in prompt.segments if each.text in ("R1", "R2")] == [3, 2]
+
+
+def test_a_result_that_comes_after_a_user_is_sorted_too():
+    prompt = build(QWEN25, [*SWAPPED[:3], user("Q2"), COLD])
+    assert prompt.text == expected(QWEN25, [*PARALLEL[:3], user("Q2"), WARM])
+
+
+def test_a_call_without_a_result_does_not_get_the_next_ones():
+    prompt = build(QWEN25, SWAPPED[:3])
+    assert prompt.text == expected(QWEN25, [*PARALLEL[:2], result(""), WARM])
+    assert "tool_calls[0] has no result" in prompt.notes[0]
+    assert build(QWEN25, PARALLEL[:3]).notes == ()
+
+
+@pytest.mark.parametrize("name", [OSS, LLAMA31])
+def test_parallel_calls_become_turns_of_their_own(name):
+    prompt = build(name, [user("Q1"), calls(OSLO, LIMA, thinking="Hm."), WARM, COLD], tools=TOOLS)
+    assert prompt.text == expected(
+        name, [user("Q1"), calls(OSLO, thinking="Hm."), COLD, calls(LIMA), WARM], tools=TOOLS
+    )
+    assert [("Oslo" in each, "Lima" in each) for each in trained(prompt)] == [(True, False), (False, True)]
+
+
+def test_a_result_is_not_headed_with_another_calls_name():
+    (first, cold), (second, noon) = with_id("a"), with_id("b", "Lima", "R2", "get_time")
+    assert build(OSS, [*HI, first, second, cold, noon]).text == expected(OSS, [*HI, first, cold, second, noon])
+    assert build(QWEN25, [*HI, first, second, cold, noon]).notes == ()
+
+
+def test_results_without_ids_are_matched_by_name():
+    (first, cold), (second, noon) = with_id("a"), with_id("b", "Lima", "R2", "get_time")
+    both = calls(*first["tool_calls"], *second["tool_calls"])
+    given = [*HI, both, without(noon, "tool_call_id"), without(cold, "tool_call_id")]
+    assert build(OSS, given).text == expected(OSS, [*HI, first, cold, second, noon])
+
+
+def test_kimi_sees_its_own_id_in_the_call_and_in_the_result():
+    assert build(KIMI, [*HI, *with_id("call_abc123")]).text == expected(
+        KIMI, [*HI, *with_id("functions.get_weather:0")]
+    )
+    assert build(KIMI, [*HI, *with_id("functions.get_weather:0")]).notes == ()
+
+
+def test_foreign_ids_become_distinct_ids_of_nine_letters_and_digits():
+    chat = [*HI, *with_id("call_1"), *with_id("call_2"), *with_id("call_1"), *with_id("Ab12Cd34E")]
+    text = build(NEMO, chat).text
+    ids = re.findall(r'"id": "([A-Za-z0-9]{9})"', text)
+    assert ids == re.findall(r'"call_id": "(.*?)"', text)
+    assert (len(set(ids)), ids[-1]) == (4, "Ab12Cd34E")
+    assert text.startswith(build(NEMO, chat[:5]).text)
+
+
+def test_a_call_is_looked_up_rightly_although_its_id_came_before():
+    chat = [*HI, *with_id("call_0"), *with_id("call_0", "Lima", "R2", "get_time")]
+    assert build("Solar-Open-100B", chat).text.count("<|tool_response:name|>get_time") == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "becomes"),
+    [
+        ("Qwen3.5-4B", CHATS["a system message in mid-chat"], [user("Q1"), assistant("A1"), user("S1\n\nQ2")]),
+        (OSS, [*ROUND_TRIP, system("S1")], [*ROUND_TRIP, user("S1")]),
+        (NEMO, [user("Q1"), user("Q2")], [user("Q1\n\nQ2")]),
+        (NEMO, [*ROUND_TRIP, *HI], [*ROUND_TRIP, assistant(""), *HI]),
+        (NEMO, [system("S1"), *ROUND_TRIP], [user("S1\n\nWeather?"), *ROUND_TRIP[1:]]),
+        (GEMMA2, [assistant("A1"), *HI], [user(""), assistant("A1"), *HI]),
+        (GEMMA2, CHATS["a greeting"], [user("S1"), assistant("A1"), user("Q1")]),
+        ("GLM-4.6", [{"role": "human", "content": "Q1"}, {"role": "gpt", "content": "A1"}, *HI], None),
+    ],
+)
+def test_what_a_template_cannot_take_is_converted_and_noted(name, given, becomes):
+    prompt = build(name, given)
+    assert prompt.text == expected(name, becomes or [user("Q1"), assistant("A1"), *HI])
+    assert prompt.notes
+
+
+@pytest.mark.parametrize("name", [QWEN25, "DeepSeek-V3.1"])
+@pytest.mark.parametrize("what", [what for what in CHATS if what not in ("users in a row", "system and developer")])
+def test_what_a_template_takes_stays_as_given(name, what):
+    prompt = build(name, CHATS[what])
+    assert (prompt.text, prompt.notes) == (expected(name, CHATS[what], CHATS[what][-1]["role"] != "assistant"), ())
+
+
+def test_images_keep_their_places_among_users_that_are_joined():
+    image = {"type": "image"}
+    text = build("Ministral-3-14B-Reasoning-2512", [user([*parts("Q1"), image]), user("Q2"), user([image])]).text
+    assert text.endswith("[INST]Q1[IMG]Q2\n\n[IMG][/INST]")
+
+
+def test_reasoning_a_preamble_and_a_call_go_back_to_gpt_oss():
+    model = builder("gptoss", OSS)
+    written = (
+        "<|channel|>analysis<|message|>THOUGHT<|end|><|start|>assistant<|channel|>commentary<|message|>NOTE<|end|>"
+        "<|start|>assistant<|channel|>commentary to=functions.get_weather <|constrain|>json<|message|>"
+        '{"city": "Oslo"}<|call|>'
+    )
+    reply = model.parse_reply(model.tokenizer.encode(written, parse_special=True), model.build_prompt(HI, tools=TOOLS))
+    chat = [*HI, reply.to_message(), {"role": "tool", "content": "R1", "tool_call_id": reply.tool_calls[0].id}]
+    assert in_order(model.build_prompt(chat, tools=TOOLS).text, "THOUGHT", "NOTE", "Oslo", "R1")
+
+
+@pytest.mark.parametrize("name", CHAT_TEMPLATES)
+def test_any_reply_can_be_sent_back(name):
+    made = [promptkit.ToolCall(f"functions.get_weather:{n}", "get_weather", {"city": "Oslo"}) for n in range(2)]
+    for count in range(3 if has_tools(name) else 1):
+        results = [{"role": "tool", "content": "R1", "tool_call_id": each.id} for each in made[:count]]
+        for content, reasoning in (("", ""), ("A1", ""), ("", "T1"), ("A1", "T1")):
+            turn = promptkit.Reply(content, reasoning, made[:count]).to_message()
+            prompt = model_for(name).build_prompt(
+                [*HI, turn, *(results or HI)], tools=TOOLS if count else needed_tools(name)
+            )
+            assert (prompt.text.count("Oslo"), len(re.findall(r"R1(?!\w)", prompt.text))) == (count, count)
+
+
+def test_a_template_that_reads_only_function_call_is_given_that():
+    source = "{% for m in messages %}[{{ m.content }}{{ m.function_call.arguments if m.function_call }}]{% endfor %}"
+    chat = [*HI, assistant("", function_call={"name": "f", "arguments": '{"a": 1}'})]
+    assert promptkit.build_prompt(chat, template=source, strict=False).text == '[Hi][{"a": 1}]'
+    with pytest.raises(TemplateError, match="leaves out the call to 'f'"):
+        builder("smol").build_prompt(chat)
