@@ -55,7 +55,7 @@ class IdAdapter:
             and given != call_id
             and (must_match if given else self._numbers_calls or not self._takes_missing_ids)
         ):
-            changes.notes.append(f"messages[{index}] was given the id of its call, {call_id!r}.")
+            changes.notes.append(f"The id in messages[{index}] became that of its call, {call_id!r}.")
             result["tool_call_id"] = distrust(call_id)
         if "name" not in result and self._needs_names:
             changes.notes.append(f"messages[{index}] was given the name of its call, as the template needs.")
@@ -66,7 +66,7 @@ class IdAdapter:
     ) -> None:
         """Results whose call is no longer in the history."""
         for index, message in messages:
-            if message["role"] in TOOL_ROLES and len(given := message.get("tool_call_id", "")) != _LENGTH:
+            if message["role"] in TOOL_ROLES and self._is_refused(given := message.get("tool_call_id", "")):
                 message["tool_call_id"] = distrust(call_id := _new_id(given or str(index), used, attempts))
                 changes.notes.append(f"messages[{index}] was given the id {call_id!r}, as the template needs.")
 
@@ -75,7 +75,12 @@ class IdAdapter:
             return not self._takes_missing_ids
         if call_id in used and not self._takes_repeated_ids:
             return True
-        return len(call_id) != _LENGTH and self._needs_short_ids
+        return self._is_refused(call_id)
+
+    def _is_refused(self, call_id: str) -> bool:
+        if len(call_id) != _LENGTH:
+            return self._needs_short_ids
+        return not (call_id.isascii() and call_id.isalnum()) and self._needs_letters_and_digits
 
     @cached_property
     def prints_ids(self) -> bool:
@@ -98,6 +103,10 @@ class IdAdapter:
     @cached_property
     def _needs_short_ids(self) -> bool:
         return p.CALL_ID in self._text and not self._two_rounds(f"call_{p.CALL_ID}", p.OTHER_CALL_ID)
+
+    @cached_property
+    def _needs_letters_and_digits(self) -> bool:
+        return self._needs_short_ids and not self._two_rounds(f"{p.CALL_ID[:-1]}_", p.OTHER_CALL_ID)
 
     @cached_property
     def _takes_repeated_ids(self) -> bool:

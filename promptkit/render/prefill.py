@@ -17,6 +17,7 @@ from promptkit.request.shapes import ASSISTANT_ROLES, REASONING_KEYS, Message
 from promptkit.spelling import MARKER
 from promptkit.template.rendering import Rendering
 from promptkit.template.traced import plain
+from promptkit.trusted import Trusted
 
 STAND_IN = "x"
 
@@ -74,13 +75,23 @@ def at_stand_in(rendering: Rendering, prefill: Prefill) -> Rendering | None:
     return _ending_in(rendering, max(ends) - len(STAND_IN), prefill) if ends else None
 
 
-def after_opener(prompted: Rendering, prefill: Prefill, role: str) -> Rendering | None:
-    """For templates that print no reasoning, but open it in their generation prompt. None for the others."""
-    text = prompted.text.rstrip()
-    if not any(text.endswith(opener) and prompted.is_trusted_at(len(text) - 1) for opener, _ in REASONING_PAIRS):
+def after_opener(prompted: Rendering, prefill: Prefill, role: str, own_text: str) -> Rendering | None:
+    """For templates that know of reasoning and never print any: it is opened after their generation prompt."""
+    pair = next((pair for pair in REASONING_PAIRS if pair[1] in own_text), None)
+    if pair is None:
         return None
-    prompted.roles[prefill.index] = role
-    return _ending_in(prompted, len(prompted.text), prefill)
+    opener, closer = pair
+    start = _after_data(prompted, len(prompted.text))
+    end = len(prompted.text)
+    if prompted.text[start:].rstrip().endswith(closer):  # as it is when thinking is off
+        end = prompted.text.rindex(closer)
+    if prompted.text[start:end].rstrip().endswith(opener):
+        end = min(end, prompted.text.rindex(opener) + len(opener) + 1)
+    else:
+        opener += "\n" if f"{opener}\n" in own_text else ""
+        prompted, end = prompted.splice(end, None, Trusted(opener)), end + len(opener)
+    prompted.roles = {**prompted.roles, prefill.index: role}
+    return _ending_in(prompted, end, prefill)
 
 
 def _ending_in(rendering: Rendering, cut: int, prefill: Prefill) -> Rendering:
@@ -89,11 +100,21 @@ def _ending_in(rendering: Rendering, cut: int, prefill: Prefill) -> Rendering:
     opener = MARKER.match(ending)
     if opener and continued.is_trusted_at(cut):
         # The prefill opens a block, such as <think>, of which the template wrote an empty one.
-        header_start = max((min(end, cut) for start, end, _ in rendering.data_runs if start < cut), default=0)
-        if (written := rendering.text.rfind(plain(opener[0]), header_start, cut)) >= 0:
+        written = rendering.text.rfind(plain(opener[0]), _after_data(rendering, cut), cut)
+        if written >= 0:
             cut, continued = written, rendering.splice(written, None, ending)
+    if prefill.field == "reasoning" and prefill.text:
+        # The reply's parser must see the opener, even where the turn's header is not the usual one.
+        cut = max(
+            (each.start() for each in MARKER.finditer(continued.text, _after_data(rendering, cut), cut)), default=cut
+        )
     continued.generated, continued.prefill_start = (), cut
     return continued
+
+
+def _after_data(rendering: Rendering, limit: int) -> int:
+    """Where the template's own text starts that runs up to `limit`."""
+    return max((min(end, limit) for start, end, _ in rendering.data_runs if start < limit), default=0)
 
 
 def _reasoning_of(message: Message) -> str:

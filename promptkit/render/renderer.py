@@ -15,7 +15,7 @@ from promptkit.render.probing import PROBE_SECONDS, Prober, render_as_given
 from promptkit.render.remembered_tools import RememberedTools, trace_tools
 from promptkit.request import probes as p
 from promptkit.request.messages import Request
-from promptkit.request.shapes import ASSISTANT_ROLES
+from promptkit.request.shapes import ASSISTANT_ROLES, TOOL_ROLES
 from promptkit.template.budget import BASE_SECONDS
 from promptkit.template.ledger import Ledger
 from promptkit.template.rendering import Rendering
@@ -59,12 +59,12 @@ class Renderer:
             continued = at_stand_in(self.render(changed, indices, strict=strict), prefill)
             if continued is None and len(indices) > 1:
                 prompted = self.render(request, indices[:-1], generate=True, strict=strict)
-                continued = after_opener(prompted, prefill, request.messages[last]["role"])
+                continued = after_opener(prompted, prefill, request.messages[last]["role"], self.own_text)
             if continued is not None:
                 return continued
             problem = f"The template has no place for the reasoning of messages[{last}], so it"
             if request.open_field:
-                raise TemplateError(f"{problem} cannot be continued. Turn thinking on, or give the text as content.")
+                raise TemplateError(f"{problem} cannot be continued. Give the text as content.")
             request = replace(request, notes=(*request.notes, f"{problem} was left out, and the answer is left open."))
         changed, prefill = with_stand_in(request, last, in_reasoning=False)
         continued = at_stand_in(self.render(changed, indices, strict=strict), prefill)
@@ -147,5 +147,7 @@ class Renderer:
                 for i in sorted(vanished - consumed)
             ]
         cut = sorted(index for index in losses.partial if rendering.roles[index] not in ASSISTANT_ROLES)
+        if "from_json" in self.template.source:  # a result that is parsed and printed again keeps only some origins
+            cut = [index for index in cut if rendering.roles[index] not in TOOL_ROLES]
         notes += [f"The template leaves out part of messages[{index}]." for index in cut]
         return lost

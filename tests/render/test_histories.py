@@ -176,6 +176,15 @@ def test_foreign_ids_become_distinct_ids_of_nine_letters_and_digits():
     assert text.startswith(build(NEMO, chat[:5]).text)
 
 
+def test_an_id_of_nine_characters_changes_only_where_it_is_refused():
+    chat, source = [*HI, *with_id("call_abcd")], material.template(NEMO)
+    stricter = source.replace("tool_call.id|length != 9", "tool_call.id|length != 9 or not tool_call.id.isalnum()")
+    assert [promptkit.build_prompt(chat, template=each).text.count("call_abcd") for each in (source, stricter)] == [
+        2,
+        0,
+    ]
+
+
 def test_a_call_is_looked_up_rightly_although_its_id_came_before():
     chat = [*HI, *with_id("call_0"), *with_id("call_0", "Lima", "R2", "get_time")]
     assert build("Solar-Open-100B", chat).text.count("<|tool_response:name|>get_time") == 1

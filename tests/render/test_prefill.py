@@ -21,6 +21,9 @@ def test_a_prefill_ends_inside_reasoning_wherever_that_is_printed(name):
         assert prompt.text == before + "Let me"
     else:
         assert prompt.text.endswith("Let me") or "no place for the reasoning" in prompt.notes[0]
+    if prompt.text.endswith("Let me"):
+        model = model_for(name)
+        assert model.parse_reply(model.tokenizer.encode(" see"), prompt).reasoning == " see"
 
 
 @pytest.mark.parametrize("option", [True, "reasoning_content"])
@@ -34,9 +37,17 @@ def test_the_reply_goes_on_in_the_reasoning(key, option):
     assert (reply.reasoning, reply.content) == (" see.", "Hello")
 
 
-def test_reasoning_follows_a_generation_prompt_that_opens_it():
-    name = "NVIDIA-Nemotron-Nano-v2"
-    assert build(name, THINKING, continue_final_message=True).text == expected(name, HI) + "Let me"
+@pytest.mark.parametrize(
+    ("name", "variables", "added"),
+    [
+        ("QwQ-32B", {"enable_thinking": True}, ""),
+        ("DeepSeek-V3.1", {"thinking": True}, ""),
+        ("gemma-4-31B-it", {"enable_thinking": True}, "<|channel>thought\n"),
+    ],
+)
+def test_reasoning_that_is_never_printed_follows_the_generation_prompt(name, variables, added):
+    prompt = build(name, THINKING, continue_final_message=True, chat_template_kwargs=variables)
+    assert prompt.text == expected(name, HI, **variables) + added + "Let me"
 
 
 def test_naming_the_content_closes_the_reasoning():
