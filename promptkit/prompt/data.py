@@ -12,7 +12,7 @@ from promptkit.prompt.chat_syntax import ChatSyntax
 from promptkit.prompt.display import Kind, View
 from promptkit.render.turns import Turn, find_blocks, find_owners, find_turns
 from promptkit.request.options import BuildRequest
-from promptkit.segments import Injection, Mark, Parts, Segment, Span, marks_of
+from promptkit.segments import Injection, Mark, Parts, Segment, Span, marks_of, parts_of
 from promptkit.template.rendering import Rendering
 from promptkit.tokenizer.offsets import offsets
 from promptkit.tokenizer.runs import AFTER_TEXT
@@ -84,7 +84,7 @@ class PromptData:
         """The ids of the text from `position` on, for appending to ids that stand for the text before it."""
         marks = [(start - position, end - position, token) for start, end, token in self.marks if start >= position]
         respelled = [(max(start - position, 0), end - position) for start, end in self.respelled if end > position]
-        return self.model.codec.encode(self.text[position:], marks, AFTER_TEXT, respelled)
+        return self.model.codec.encode_parts(parts_of(self.text[position:], marks), AFTER_TEXT, respelled)
 
     @cached_property
     def syntax(self) -> ChatSyntax:

@@ -6,7 +6,7 @@ from promptkit.errors import InjectionError
 from promptkit.prompt.chat_model import ChatModel
 from promptkit.prompt.data import PromptData
 from promptkit.request.options import BuildRequest
-from promptkit.segments import Injection, marks_of, parts_of
+from promptkit.segments import Injection
 from promptkit.template.rendering import Rendering
 from promptkit.tokenizer.codec import Codec
 from promptkit.trusted import Trusted
@@ -49,8 +49,8 @@ def encode(model: ChatModel, request: BuildRequest, rendering: Rendering) -> Pro
             raise _refusal(injections[0], codec)
     if codec.lexicon.missing_bytes:
         notes += _lost_bytes(codec, rendering.text)
-    parts = parts_of(rendering.text, codec.applicable(rendering.text, marks_of(parts)))
-    ids = codec.encode(rendering.text, marks_of(parts), respelled=respelled) if codec.vocabulary.pieces else None
+    parts = codec.applicable_parts(parts)
+    ids = codec.encode_parts(parts, respelled=respelled) if codec.vocabulary.pieces else None
     return PromptData(model, request, rendering, parts, respelled, tuple(injections), kept_as_text, notes, ids)
 
 

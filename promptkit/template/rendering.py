@@ -94,7 +94,7 @@ class Rendering:
         trust = self._codes
         if self.ledger.has_trusted_data:
             trust = trust.translate((TEMPLATE_CODE + UNKNOWN_CODE) * len(self.ledger.origins))
-        parts = re.split(f"({controls.pattern})" if not controls.groups else controls, self.text)
+        parts = controls.split(self.text)
         ends = list(accumulate(map(len, parts)))
         in_tokens = "".join(map(trust.__getitem__, map(slice, ends[::2], ends[1::2])))
         if in_tokens.count(TEMPLATE_CODE) == len(in_tokens):
