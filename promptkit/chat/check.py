@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from promptkit.errors import ModelError, PromptkitError
+from promptkit.model.files import first_bytes
 from promptkit.prompt.chat_model import ChatModel
 from promptkit.render.plain_markers import find_plain_markers
 from promptkit.render.renderer import Renderer
@@ -47,8 +48,8 @@ def write_repaired_copy(model: ChatModel, target: Path) -> None:
     from promptkit.model.gguf_repair import Repairs, write_repaired
 
     original = Path(model.description.name)
-    if not original.is_file() or original.suffix == ".json":
-        raise ModelError(f"Only a GGUF file can be repaired, and {original} is not one.")
+    if not original.is_file() or not first_bytes(original).startswith(b"GGUF"):
+        raise ModelError(f"Only a GGUF file on this machine can be repaired, and {original} is not one.")
     source = model.source
     if _omits_bos(model):
         source = "{{ bos_token }}{# a line of its own, so that what follows is trimmed as before #}\n" + model.sources[

@@ -74,8 +74,11 @@ def _title(s: Any) -> Traced:
 def _from_json(value: str, **fallback: Any) -> Any:
     """`default=` is given for a text that is not JSON, since a template cannot catch an error."""
     try:
-        return weigh(with_origin(json.loads(_short(value, 40 * _SHORT_TEXT)), sole_origin(value)))
-    except ValueError:
+        parsed = json.loads(_short(value, 40 * _SHORT_TEXT))
+        if "\\u" in value:
+            json.dumps(parsed, ensure_ascii=False).encode()  # refuses a lone surrogate
+        return weigh(with_origin(parsed, sole_origin(value)))
+    except (ValueError, RecursionError):
         if "default" not in fallback:
             raise
         return fallback["default"]

@@ -166,3 +166,11 @@ def test_a_search_without_a_break_costs_no_more_than_one_with(monkeypatch):
 def test_a_template_may_go_through_all_messages_for_each():
     source = "{% for m in messages %}{% for other in messages %}{% endfor %}{{ m.content }}{% endfor %}"
     assert promptkit.build_prompt(HI * 2000, template=source).text == "Hi" * 2000
+
+
+@pytest.mark.parametrize("text", ['"\\ud800"', "[" * 5000, "{"])
+def test_from_json_gives_its_default_or_a_template_error(text):
+    model = builder("smol", "{{ messages[0].content | from_json(default=messages[0].content) }}")
+    assert model.build_prompt([user(text)]).text == text
+    with pytest.raises(promptkit.TemplateError):
+        builder("smol", "{{ messages[0].content | from_json }}").build_prompt([user(text)])
