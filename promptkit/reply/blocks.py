@@ -1,167 +1,264 @@
 """Dividing the text of a reply into reasoning, content and calls."""
 
-import hashlib
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
-from typing import Any
 
-from promptkit.reply.calls import CallReader
-from promptkit.reply.cursor import Choice, Cursor, Expected, Reading
-from promptkit.reply.patterns import CallPatterns, ReplyPatterns
-from promptkit.reply.results import Delta, MalformedCall, ToolCall
-from promptkit.reply.syntax import JsonCall
-from promptkit.reply.values import Malformed
+from promptkit.reply.calls import Tools
+from promptkit.reply.cursor import END, Cursor, Found, Reading
+from promptkit.reply.mentions import is_mentioned, is_quoted, starts_code
+from promptkit.reply.outbox import Channel, Outbox, Stopped
+from promptkit.reply.patterns import ReplyPatterns
+from promptkit.reply.results import Delta
+from promptkit.reply.sections import CUT_OFF, SectionReader
 from promptkit.spelling import LONE_SURROGATE
-
-_ID_LENGTH = 9
-
-
-class _Channel:
-    """Content or reasoning. It holds back white space, which before a marker is the template's own."""
-
-    def __init__(self, send: Callable[[str], None], padding: str) -> None:
-        self._send = send
-        self._padding = padding
-        self._held: list[str] = []
-        self._has_text = False
-        self.after_marker = False
-
-    def write(self, text: str, from_prompt: int) -> None:
-        """The first `from_prompt` characters were in the prompt: they count, but are not sent."""
-        if from_prompt > 0:
-            if text[:from_prompt].strip():
-                self._has_text, self.after_marker, self._padding = True, False, ""
-            text = text[from_prompt:]
-        if self.after_marker:
-            text = text.lstrip("\n")
-        if text and self._padding:
-            text, self._padding = text.removeprefix(self._padding), ""
-        if body := text.rstrip():
-            self._send("".join(self._held) + body)
-            self._held, self._has_text, self.after_marker = [], True, False
-        if len(body) < len(text):
-            self._held.append(text[len(body) :])
-
-    def mark(self) -> None:
-        self.after_marker = True
-        if not self._has_text:
-            self._held = []
-
-    def finish(self, padding: str) -> None:
-        if not self.after_marker and (rest := "".join(self._held).removesuffix(padding)):
-            self._send(rest)
 
 
 class BlockReader:
     """Reads text that has stand-ins for control tokens."""
 
     def __init__(
-        self, patterns: ReplyPatterns, schemas: dict[str, Any] | None, start: str = "", seed: str = ""
+        self,
+        patterns: ReplyPatterns,
+        tools: Tools | None = None,
+        outbox: Outbox | None = None,
+        *,
+        begun: str = "",
+        repair: bool = False,
+        pause: str = "",
+        in_answer: bool = False,
     ) -> None:
-        """`start` is what the prompt holds of the turn. `schemas` are by tool name, or None if they are unknown."""
-        self.deltas: list[Delta] = []
-        self.errors: list[MalformedCall] = []
-        self._patterns, self._schemas, self._seed = patterns, schemas, seed
-        self._cursor = Cursor()
-        self._start = len(start)
-        self._call_count = 0
-        self._is_cut_off = False
-        self._content = _Channel(lambda text: self.deltas.append(Delta(content=text)), patterns.syntax.padding[0])
-        self._reasoning = _Channel(lambda text: self.deltas.append(Delta(reasoning=text)), "")
-        self._reading = self._read_turn()
-        self.feed(start)
+        """`begun` is what the prompt holds of the turn. `pause` ends the turn, unless a call starts with it."""
+        self.outbox = outbox or Outbox(patterns.syntax.padding, tools, "", False, None)
+        self.deltas = self.outbox.deltas
+        self.cursor = Cursor()
+        self.channel = self.outbox.content
+        """Where text goes now."""
+        self.has_stopped = False
+        self._patterns, self._tools, self._repair, self._pause = patterns, tools, repair, pause
+        self._prompt_length = len(begun)
+        self._sections = patterns.calls and SectionReader(
+            patterns, patterns.calls, self.cursor, self.outbox, tools, repair
+        )
+        if self._sections:
+            self._sections.prompt_length = len(begun)
+        self._runs: list[tuple[int, int]] = []
+        """For each run of calls, where in the text it starts, and how many deltas came before it."""
+        self._reading = self._read_turn(patterns.syntax.starts_in_reasoning and not in_answer)
+        next(self._reading)
+        self.feed(begun)
+
+    @property
+    def is_paused(self) -> bool:
+        return bool(self._pause) and self.cursor.rest.lstrip().startswith(self._pause)
 
     def feed(self, text: str) -> None:
-        self._cursor.text += text
-        next(self._reading, None)
+        if self._pause and self._runs and self._pause in text:  # a turn pauses only once
+            text, self.has_stopped = text.partition(self._pause)[0] + END, True
+        try:
+            if text and self.cursor.add(text):
+                next(self._reading, None)
+        except Stopped:
+            self.has_stopped = True
 
-    def close(self, cut_off: bool) -> None:
-        cursor, calls = self._cursor, self._patterns.calls
-        self._is_cut_off, held = cut_off, cursor.text.strip()
-        if calls and cut_off and cursor.taken is None and (len(held) > 3 or LONE_SURROGATE.search(held)):
-            begun = [each for each in self._patterns.at_block_start.options if each.pattern.match(held, partial=True)]
-            if begun and all(each in calls.triggers and each not in calls.unmarked_triggers for each in begun):
-                self.errors.append(MalformedCall(self._patterns.spell(cursor.take(len(cursor.text))), "it was cut off"))
-            elif begun and LONE_SURROGATE.match(held):
-                cursor.take(len(cursor.text))  # the start of a block's header, and no text
-        cursor.ended = True
-        self.feed("")
-        self._content.finish(self._patterns.syntax.padding[1])
+    def finish(self) -> None:
+        """The model has ended its reply."""
+        if not self.has_stopped:
+            self.feed(END)
 
-    def _write(self, channel: _Channel, text: str) -> None:
+    def cut_off(self, outbox: Outbox, pending: str = "") -> None:
+        """Sends what is held back to `outbox`, as it stands, and changes nothing else."""
+        patterns, calls, cursor = self._patterns, self._patterns.calls, self.cursor
+        taken, rest = "".join(cursor.taken or ()), cursor.rest + pending
+        held, end = (taken + rest).strip(), cursor.position + len(rest)
+        channel = outbox.reasoning if self.channel.is_reasoning else outbox.content
+        with suppress(Stopped):
+            if self._sections and calls and cursor.taken is not None and channel is outbox.content:
+                if self._sections.is_text_if_cut_off(held):
+                    self._write(channel, taken + rest, end=end)
+                elif held and not any(each.pattern.match(held, partial=True) for each in calls.closer.options):
+                    outbox.refuse(patterns.spell(held), CUT_OFF)
+                    channel.mark()
+            else:
+                self._write(channel, taken, patterns.spell)
+                self._cut_marker(outbox, channel, rest, end)
+            outbox.content.finish()
+
+    def _cut_marker(self, outbox: Outbox, channel: Channel, rest: str, end: int) -> None:
+        """`rest` was held back because a marker may start with it."""
+        patterns, calls, held = self._patterns, self._patterns.calls, rest.strip()
+        choice = patterns.in_reasoning if channel.is_reasoning else patterns.at_block_start
+        matches = {each: each.pattern.match(held, partial=True) for each in choice.options}
+        begun = {each: match for each, match in matches.items() if match and each is not patterns.any_token}
+        whole = next((match for match in begun.values() if not match.partial), None)
+        is_evident = bool(begun) and (len(held) > 3 or LONE_SURROGATE.search(held))
+        of_calls = [each for each in begun if calls and each in calls.marked]
+        if starts_code(self.channel.last_characters):
+            self._write(channel, rest, patterns.spell, end)
+        elif is_evident and len(of_calls) == len(begun) and not channel.is_reasoning:
+            outbox.refuse(patterns.spell(held), CUT_OFF)
+            channel.mark()
+        elif whole and not of_calls:  # a switch, which only waited for a sign that it is no mention
+            outbox.content.mark()
+            opens_reasoning = any(each in patterns.reasoning_opens.options for each in begun)
+            self._write(outbox.reasoning if opens_reasoning else outbox.content, held[whole.end() :], end=end)
+        elif not (begun and LONE_SURROGATE.match(held)) or (of_calls and channel.is_reasoning):
+            self._write(channel, rest, end=end)
+
+    def _write(self, channel: Channel, text: str, render: Callable[[str], str] | None = None, end: int = 0) -> None:
+        """`end` is where in the reply the text ends, if not where the cursor is."""
+        render = render or self._patterns.show
+        if (from_prompt := self._prompt_length - ((end or self.cursor.position) - len(text))) > 0:
+            channel.skip(render(text[:from_prompt]))
+            text = text[from_prompt:]
         if text:
-            from_prompt = self._start - (self._cursor.position - len(text))
-            channel.write(self._patterns.show(text), len(self._patterns.show(text[: max(from_prompt, 0)])))
+            channel.write(render(text))
 
-    def _read_turn(self) -> Reading[None]:
-        patterns, cursor, calls = self._patterns, self._cursor, self._patterns.calls
-        at_start = patterns.at_block_start
-        if calls and self._schemas == {}:  # with no tools on offer, bare JSON is an answer
-            at_start = Choice([each for each in at_start.options if each not in calls.unmarked_triggers])
-        if patterns.syntax.starts_in_reasoning:
+    def _keep(self, found: Found, is_mention: bool = True) -> None:
+        """Takes a marker as text. A mention shows even if decoding hides its token."""
+        self._write(self.channel, self.cursor.take(len(found[1][0])), self._patterns.spell if is_mention else None)
+
+    def _read_turn(self, starts_in_reasoning: bool) -> Reading[None]:
+        patterns, cursor, calls, content = self._patterns, self.cursor, self._patterns.calls, self.outbox.content
+        at_start = patterns.at_block_start_without_tools if self._tools == {} else patterns.at_block_start
+        if starts_in_reasoning:
             yield from self._read_reasoning()
-        write = partial(self._write, self._content)
-        while found := (yield from cursor.peek(at_start)) or (yield from cursor.until(patterns.in_content, write)):
-            if calls and found[0] in calls.triggers:
-                yield from self._read_calls(calls, found[0], found[1].end())
+        while True:
+            found = yield from cursor.peek(at_start)
+            if found is None and (yield from self._read_lone_json()):
                 continue
-            cursor.take(found[1].end())
-            self._content.mark()
-            if found[0] is patterns.reasoning_open:
+            if found is None or (yield from self._is_text(found, at_start=True)):
+                if found:
+                    self._keep(found)
+                if (found := (yield from self._read_content())) is None:
+                    content.finish()
+                    return
+            if self._pause and found[1][0].strip() == self._pause:
+                content.finish()
+                raise Stopped
+            if self._sections and calls and found[0] in calls.starts:
+                yield from self._read_calls(self._sections.read(found))
+                continue
+            cursor.take(len(found[1][0]))
+            content.mark()
+            if found[0] in patterns.reasoning_opens.options:
                 yield from self._read_reasoning()
 
+    def _read_content(self) -> Reading[Found | None]:
+        """Up to the marker that ends it."""
+        patterns, cursor, content = self._patterns, self.cursor, self.outbox.content
+        while found := (yield from cursor.until(patterns.in_content, partial(self._write, content))):
+            if found[0] is patterns.any_token:
+                self._keep(found, (yield from is_mentioned(cursor, 1, content.last_characters)))
+            elif (yield from self._is_text(found)):
+                self._keep(found)
+            else:
+                return found
+        return None
+
+    def _is_text(self, found: Found, at_start: bool = False) -> Reading[bool]:
+        """Whether what has the form of a marker is only a part of the text."""
+        (option, match), calls, before = found, self._patterns.calls, self.channel.last_characters
+        if self._pause and self._pause in match[0]:
+            return False
+        if calls and option in calls.heads.options:
+            # Without its wrapper's token, only the name of a tool makes it a call.
+            is_doubtful = (
+                option in calls.inner_heads and not LONE_SURROGATE.search(match[0]) and self._tools is not None
+            )
+            return starts_code(before) or (is_doubtful and match.groupdict().get("name") not in (self._tools or ()))
+        if calls and option in calls.mentionable:
+            return (yield from is_mentioned(self.cursor, len(match[0]), before, may_start_a_line=True))
+        if at_start or (calls and option in calls.openers):
+            return starts_code(before)
+        return (yield from is_mentioned(self.cursor, len(match[0]), before))
+
+    def _read_lone_json(self) -> Reading[bool]:
+        """Whether a call with no head at all starts this block."""
+        calls = self._patterns.calls
+        if not (self._sections and calls and self._tools and (self._repair or calls.has_marked_tail)):
+            return False
+        found = yield from self.cursor.peek(calls.lone_json)
+        if found is None or found[1]["name"] not in self._tools:
+            return False
+        return (yield from self._read_calls(self._sections.read_lone_json(found)))
+
+    def _read_calls(self, reading: Reading[str]) -> Reading[bool]:
+        """Whether they were calls."""
+        content = self.outbox.content
+        content.flush_stops()
+        self._runs.append((self.cursor.position, len(self.deltas)))
+        text = yield from reading
+        self.cursor.taken = None
+        if text:
+            self._write(content, text)
+        else:
+            content.mark()
+        return not text
+
     def _read_reasoning(self) -> Reading[None]:
-        patterns, cursor = self._patterns, self._cursor
-        self._reasoning.mark()
-        if patterns.reasoning_open:  # a model may open again what its prompt has opened
-            yield from cursor.accept(Choice([patterns.reasoning_open]))
-        found = yield from cursor.until(patterns.in_reasoning, partial(self._write, self._reasoning))
+        patterns, cursor = self._patterns, self.cursor
+        self.channel = reasoning = self.outbox.reasoning
+        reasoning.mark()
+        yield from cursor.accept(patterns.reasoning_opens)  # a model may open again what its prompt has opened
+        while found := (yield from cursor.until(patterns.in_reasoning, partial(self._write, reasoning))):
+            if found[0] is patterns.any_token:
+                self._keep(found, (yield from is_mentioned(cursor, 1, reasoning.last_characters)))
+            elif found[0] in patterns.reasoning_ends:
+                if not (yield from is_quoted(cursor, len(found[1][0]), reasoning.last_characters)):
+                    break
+                self._keep(found)
+            elif (yield from self._is_text(found)):
+                self._keep(found)
+            else:
+                is_answer = patterns.syntax.call_ends_reasoning and not self.deltas
+                found = None if is_answer else (yield from self._read_draft())
+                break
         if found and found[0] is patterns.reasoning_close:
-            cursor.take(found[1].end())
-        self._content.mark()
+            cursor.take(len(found[1][0]))
+        self.channel = self.outbox.content
+        self.channel.mark()
 
-    def _read_calls(self, calls: CallPatterns, trigger: Expected, trigger_length: int) -> Reading[None]:
-        cursor, reader = self._cursor, CallReader(self._patterns, calls, self._schemas or {})
-        cursor.taken = []
-        try:
-            head = yield from cursor.accept(calls.heads)
-            if head is None:
-                cursor.take(trigger_length)
-                raise Malformed("it does not start as a call should")
-            while head:
-                self._offer(*(yield from reader.read(cursor, head[1])), trigger in calls.unmarked_triggers)
-                cursor.taken = []
-                head = yield from cursor.accept(calls.next_head)
-            if calls.closer and not (yield from cursor.accept(calls.closer)) and cursor.text.strip():
-                raise Malformed("neither a call nor the end of the calls comes where one should")
-        except Malformed as problem:
-            raw = "".join(cursor.taken)
-            if trigger in calls.unmarked_triggers and not self._looks_like_a_call(raw, calls):
-                cursor.taken = None
-                self._write(self._content, raw)
-                return
-            found = yield from cursor.until(Choice([*calls.last_markers, *calls.loose_triggers]), len)
-            if found and found[0] in calls.last_markers:
-                cursor.take(found[1].end())
-            reason = "it was cut off" if self._is_cut_off and not found else str(problem)
-            self.errors.append(MalformedCall(self._patterns.spell("".join(cursor.taken)).strip(), reason))
-        cursor.taken = None
-        self._content.mark()
+    def _read_draft(self) -> Reading[Found | None]:
+        """Reasoning from a call on. Only how the reasoning ends shows whether that was a draft, so it is held back."""
+        patterns, cursor = self._patterns, self.cursor
+        cursor.taken = taken = list[str]()
+        is_in_call = False
+        while found := (yield from cursor.until(patterns.in_draft)):
+            length = len(found[1][0])
+            if found[0] not in patterns.reasoning_ends:
+                is_in_call = (
+                    patterns.calls is not None and found[0] in patterns.calls.starts and bool(patterns.calls.ends)
+                )
+            elif not (yield from (is_mentioned if is_in_call else is_quoted)(cursor, length, "".join(taken[-2:])[-2:])):
+                break
+            cursor.take(length)
+        is_last = found is None or bool((yield from cursor.peek(patterns.reply_end, len(found[1][0]))))
+        draft, cursor.taken = "".join(taken), None
+        calls_from, lost = self._calls_that_end(draft, is_closed=found is not None) if is_last else (len(draft), [])
+        cursor.put_back(draft[calls_from:])
+        self._write(self.outbox.reasoning, draft[:calls_from], patterns.spell)
+        for raw in lost:
+            self.outbox.refuse(raw, "it is within the reasoning")
+        return found if calls_from == len(draft) else None
 
-    def _looks_like_a_call(self, raw: str, calls: CallPatterns) -> bool:
-        """Where nothing marks a call, JSON is one only if it names a tool or has arguments."""
-        if not isinstance(calls.body, JsonCall) or f'"{calls.body.arguments_key}"' in raw:
-            return True
-        begun = raw.rpartition('"')[2] if self._is_cut_off else None
-        return any(f'"{name}"' in raw or (begun is not None and name.startswith(begun)) for name in self._schemas or ())
-
-    def _offer(self, call_id: str, name: str, arguments: dict[str, Any], is_unmarked: bool) -> None:
-        raw, calls = "".join(self._cursor.taken or ()), self._patterns.calls
-        if is_unmarked and calls and not self._looks_like_a_call(raw, calls):
-            raise Malformed
-        if self._cursor.position > self._start:
-            # Derived and not random, so that the same reply always parses to the same result.
-            digest = hashlib.sha256(f"{self._seed} {self._call_count} {raw}".encode(errors="surrogatepass"))
-            call = ToolCall(call_id or digest.hexdigest()[:_ID_LENGTH], name, arguments)
-            self.deltas.append(Delta(tool_call=call, index=self._call_count))
-            self._call_count += 1
+    def _calls_that_end(self, draft: str, is_closed: bool) -> tuple[int, list[str]]:
+        """For the last reasoning of a reply: where the calls that are to be run start, or else those that are not."""
+        trial = BlockReader(self._patterns, self._tools, repair=self._repair, in_answer=True)
+        trial.feed(draft + END)
+        deltas: list[Delta] = trial.deltas
+        after_text = max(
+            (at + 1 for at, delta in enumerate(deltas) if (delta.content + delta.reasoning).strip()), default=0
+        )
+        start = next((position for position, count in trial._runs if count >= after_text), None)
+        calls = [delta.tool_call for delta in deltas[0 if start is None else after_text :] if delta.tool_call]
+        if not is_closed:
+            if self._patterns.syntax.call_ends_reasoning or not self.deltas:
+                return 0, []
+            return (len(draft), [call.raw for call in calls]) if start is None else (start, [])
+        if start is None:
+            return len(draft), []
+        if self._repair and len(calls) == len(deltas[after_text:]) and all(call.offered for call in calls):
+            self.outbox.repairs += [f"{call.name}: took the call out of the reasoning" for call in calls]
+            return start, []
+        return len(draft), [call.raw for call in calls]

@@ -5,36 +5,32 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
+from promptkit.reply.forms import ARGUMENTS, KIND, QUOTED_ARGUMENTS, form_of, text_of
 from promptkit.reply.syntax import (
-    ANY,
-    KIND,
-    NAMED_ID,
+    BareValues,
     CallSyntax,
     JsonArguments,
     JsonCall,
+    LiteralValues,
     ReplySyntax,
     TaggedArguments,
+    Text,
+    Token,
 )
 from promptkit.request import probes as p
 from promptkit.request.shapes import Message
 from promptkit.spelling import Atoms
 
+BodyOf = Callable[[Message], str]
+"""What the template writes for a final assistant turn, between its header and its terminator. Empty on failure."""
+
 TWO_STRINGS = {p.KEY: p.VALUE, p.OTHER_KEY: p.OTHER_VALUE}
 _TWO_NUMBERS = {p.KEY: 70701, p.OTHER_KEY: 70702}
 _AWKWARD = f"{p.VALUE}<&\n{p.OTHER_VALUE}"
-_SECOND_CALL = {p.OTHER_NAME: p.NAME, p.OTHER_CALL_ID: p.CALL_ID, f"functions.{p.NAME}:1": NAMED_ID}
-
-# gpt-oss was trained on more orders of a call's header than its template writes.
-_HARMONY_MARKERS = ("to=functions.", "<|channel|>", "<|message|>")
-_HARMONY_HEADS = tuple(
-    f"{address} {content_type}<|message|>"
-    for recipient in (f"to=functions.{p.NAME}", f"to={p.NAME}")
-    for address in (f"{recipient}<|channel|>{ANY}", f"<|channel|>{ANY} {recipient}")
-    for content_type in ("", "json", "code", f"<|constrain|>{ANY}")
-)
-_HARMONY_PREAMBLE = "<|channel|>commentary<|message|>"
+_OF_EACH_TYPE = {"integer": 7, "number": 0.5, "boolean": True, "null": None, "array": [7], "object": {p.OTHER_KEY: 7}}
 
 
 class _Shape(NamedTuple):
@@ -52,62 +48,82 @@ def calling(*arguments: dict[str, Any], content: str = "") -> Message:
 
 
 def derive_calls(
-    body_of: Callable[[Message], str], reply: ReplySyntax, without_switches: Callable[[str], str], atoms: Atoms
-) -> ReplySyntax | None:
+    body_of: BodyOf, reply: ReplySyntax, after_switches: Callable[[str], str], atoms: Atoms
+) -> CallSyntax | None:
+    form = partial(form_of, atoms=atoms)
     one, two = body_of(calling(TWO_STRINGS)), body_of(calling(TWO_STRINGS, TWO_STRINGS))
     if not all(word in one for word in (p.NAME, p.KEY, p.OTHER_VALUE)):
         return None
-    for word, first in _SECOND_CALL.items():
-        two = two.replace(word, first)
-    shape = _json_shape(one, two) or _tagged_shape(body_of, two, atoms)
+    two = two.replace(p.OTHER_NAME, p.NAME).replace(p.OTHER_CALL_ID, p.CALL_ID)
+    shape = _json_shape(one, two, atoms) or _tagged_shape(body_of, two, after_switches, atoms)
     if shape is None:
         return None
 
-    heads = [without_switches(shape.head)]
+    led = after_switches(shape.head)
+    head = led.lstrip()
     # After content, a call may need an opener that the header supplies otherwise.
-    _, found, after_content = body_of(calling(TWO_STRINGS, content=p.ANSWER)).partition(p.ANSWER)
-    if found and heads[0] and (end := after_content.find(heads[0])) >= 0:
-        heads.append(without_switches(after_content[: end + len(heads[0])]))
-    if all(marker in heads[0] for marker in _HARMONY_MARKERS):
-        heads += _HARMONY_HEADS
-        reply = replace(reply, content_opens=(*reply.content_opens, _HARMONY_PREAMBLE))
+    _, found, rest = body_of(calling(TWO_STRINGS, content=p.ANSWER)).partition(p.ANSWER)
+    after_content = rest[: rest.index(head) + len(head)] if found and head and head in rest else ""
+    other_head = after_switches(after_content).lstrip()
 
-    tail, next_head = shape.ending, None
-    if shape.between is not None:
-        tail = atoms.common_prefix(shape.between, shape.ending)
-        next_head = shape.between[len(tail) :]
-    closer, body = shape.ending[len(tail) :], shape.body
+    ending = shape.ending
+    tail = ending if shape.between is None else _shared_start(shape.between, ending, head, atoms)
+    next_head = None if shape.between is None else form(shape.between[len(tail) :])
+    closer, body = ending[len(tail) :], shape.body
     if isinstance(body, TaggedArguments):
-        ends = (tail.removeprefix(body.value_end), *(end.removesuffix(closer) for end in body.ends))
-        tail, body = "", replace(body, ends=tuple(dict.fromkeys(ends)))
-    return replace(reply, calls=CallSyntax(tuple(dict.fromkeys(heads)), body, tail, next_head, closer))
+        empty_end = form(text_of(body.empty_end).removesuffix(closer))
+        tail, body = "", replace(body, end=form(tail), empty_end=empty_end or form(tail))
+    return CallSyntax(
+        form(head),
+        body,
+        form(tail),
+        next_head,
+        form(closer),
+        lead=led[: len(led) - len(head)],
+        head_after_content=form(after_content.removeprefix(text_of(reply.content_close))),
+        other_heads=(form(other_head),) if other_head not in ("", head) else (),
+    )
 
 
-def _json_shape(one: str, two: str) -> _Shape | None:
-    found = list(_calls_as_json(one))
+def _shared_start(one: str, other: str, head: str, atoms: Atoms) -> str:
+    """Their common prefix, less what opens the next tag in both: a bracket, or the token that `head` starts with."""
+    shared = atoms.common_prefix(one, other)
+    if shared in (one, other):
+        return shared
+    opener = next(filter(atoms.is_token, atoms.split(head)[:1]), "")
+    return re.sub(rf"(?:{re.escape(opener)})?(?:</?)?\Z", "", shared)
+
+
+def _json_shape(one: str, two: str, atoms: Atoms) -> _Shape | None:
+    found = list(_calls_as_json(one, atoms))
     if not found:
         return None
     start, end, body = found[0]
-    both = list(_calls_as_json(two))
-    return _Shape(one[:start], body, one[end:], two[both[0][1] : both[1][0]] if len(both) == 2 else None)
+    both = list(_calls_as_json(two, atoms))
+    if len(both) != 2:
+        return _Shape(one[:start], body, one[end:], None)
+    # Some templates forget the closer after a single call.
+    ending = two[both[1][1] :] if two[both[1][1] :].startswith(one[end:]) else one[end:]
+    return _Shape(one[:start], body, ending, two[both[0][1] : both[1][0]])
 
 
-def _calls_as_json(text: str) -> Iterator[tuple[int, int, JsonCall | JsonArguments]]:
+def _calls_as_json(text: str, atoms: Atoms) -> Iterator[tuple[int, int, JsonCall | JsonArguments]]:
     """The JSON objects in `text` that are a probe call, or else its arguments."""
     reached = 0
-    for brace in re.finditer("{", text):
+    for start in (brace.start() for brace in re.finditer("{", text)):
         with suppress(ValueError):
-            value, end = json.JSONDecoder().raw_decode(text, brace.start())
+            value, end = json.JSONDecoder().raw_decode(text, start)
             key_of = {json.dumps(item, sort_keys=True): key for key, item in value.items()}
             name_key, id_key = key_of.get(f'"{p.NAME}"'), key_of.get(f'"{p.CALL_ID}"')
             arguments_key = key_of.get(json.dumps(TWO_STRINGS)) or key_of.get(json.dumps(json.dumps(TWO_STRINGS)))
-            if brace.start() >= reached and (value == TWO_STRINGS or (name_key and arguments_key)):
+            if start >= reached and name_key and arguments_key:
                 reached = end
-                yield (
-                    brace.start(),
-                    end,
-                    JsonCall(name_key, arguments_key, id_key) if name_key and arguments_key else JsonArguments(),
-                )
+                written = re.sub(rf'"\{{\s*\\"{p.KEY}[^}}]*\}}"', QUOTED_ARGUMENTS, text[start:end])
+                written = re.sub(rf'\{{\s*"{p.KEY}[^}}]*\}}', ARGUMENTS, written)
+                yield start, end, JsonCall(name_key, arguments_key, id_key, form_of(written, atoms))
+            elif start >= reached and value == TWO_STRINGS:
+                reached = end
+                yield start, end, JsonArguments()
 
 
 def _around_arguments(text: str, arguments: dict[str, Any]) -> list[str] | None:
@@ -119,48 +135,78 @@ def _around_arguments(text: str, arguments: dict[str, Any]) -> list[str] | None:
             return None
         parts.append(before)
     # A closing tag may repeat its key.
-    return [re.sub(f"{p.KEY}|{p.OTHER_KEY}", ANY, part) for part in (*parts, text)]
+    return [part.replace(p.OTHER_KEY, p.KEY) for part in (*parts, text)]
 
 
-def _with_protection(body: TaggedArguments, text: str, middle: str, value_end: str) -> TaggedArguments:
-    """How the template keeps an awkward string from being taken for markup."""
-    before, found, after = text.partition(p.KEY + middle)[2].partition(_AWKWARD)
-    closer = after.partition(value_end)[0] if value_end else ""
-    wrapper = (before, closer) if found and before.strip() and closer.strip() else None
-    return replace(body, wrapper=wrapper, entities=f"{p.VALUE}&lt;" in text)
+def _tagged_shape(body_of: BodyOf, two: str, after_switches: Callable[[str], str], atoms: Atoms) -> _Shape | None:
+    def after_key(value: Any) -> str:
+        return body_of(calling({p.KEY: value})).partition(p.KEY)[2]
 
-
-def _tagged_shape(body_of: Callable[[Message], str], two: str, atoms: Atoms) -> _Shape | None:
+    form = partial(form_of, atoms=atoms)
     strings = _around_arguments(body_of(calling(TWO_STRINGS)), TWO_STRINGS)
     numbers = _around_arguments(body_of(calling(_TWO_NUMBERS)), _TWO_NUMBERS)
     if strings is None or numbers is None:
         return None
-    body = TaggedArguments((), "", ())
-    first, middle, between_values, _, ending = strings
-    quote = middle.removeprefix(numbers[1])
-    if quote.strip() and quote != middle and between_values.startswith(quote):
-        first, middle, between_values, _, ending = numbers
-        escaped = body_of(calling({p.KEY: f"{p.VALUE}\\"}))
-        body = replace(body, quote=quote, escapes=f"{p.VALUE}\\\\" in escaped)
-    elif middle != numbers[1]:
-        prefix, suffix = atoms.common_prefix(middle, numbers[1]), atoms.common_suffix(middle, numbers[1])
-        body = replace(body, string_kind=middle[len(prefix) : len(middle) - len(suffix)])
-        middle = prefix + KIND + suffix
-
-    value_end = atoms.common_prefix(between_values, ending)
-    if not body.quote:
-        body = _with_protection(body, body_of(calling({p.KEY: _AWKWARD})), strings[1], value_end)
-    key_open = between_values[len(value_end) :]
+    quote = strings[1].removeprefix(numbers[1])
+    if not (quote.strip() and quote != strings[1] and strings[2].startswith(quote)):
+        quote = ""
+    first, middle, between_values, _, ending = numbers if quote else strings
     before_name, name, after_name = first.rpartition(p.NAME)
-    _, has_bare_form, bare_ending = body_of(calling({})).rpartition(p.NAME)
-    head_end = atoms.common_prefix(after_name, bare_ending) if has_bare_form else after_name.removesuffix(key_open)
-    keys = tuple(dict.fromkeys(lead + p.KEY + middle for lead in (key_open, after_name[len(head_end) :])))
-    body = replace(body, keys=keys, value_end=value_end, ends=(bare_ending[len(head_end) :],) if has_bare_form else ())
+    value_end = _shared_start(between_values, ending, after_switches(before_name).lstrip(), atoms)
+    key_open = between_values[len(value_end) :]
+    values: BareValues | LiteralValues
+    if quote:
+        values = _literal_values(after_key, middle, quote, atoms)
+    else:
+        middle, values = _bare_values(after_key, key_open, (middle, numbers[1]), value_end, atoms)
 
+    _, has_bare_form, bare_ending = body_of(calling({})).rpartition(p.NAME)
+    head_end = after_name.removesuffix(key_open)
+    if has_bare_form:
+        head_end = atoms.common_prefix(head_end, bare_ending)
+    body = TaggedArguments(
+        first_key=form(after_name[len(head_end) :] + p.KEY + middle),
+        next_key=form(key_open + p.KEY + middle),
+        value_end=form(value_end),
+        end=(),  # known once the closer is
+        empty_end=form(bare_ending[len(head_end) :]) if has_bare_form else (),
+        values=values,
+    )
     between = None
     if (both := _around_arguments(two, TWO_STRINGS)) and p.NAME in both[4]:
-        second = (
-            both[4][: both[4].rindex(p.NAME, 0, both[4].index(ANY, both[4].index(p.NAME)))] if ANY in both[4] else ""
-        )
-        between = second.removeprefix(body.quote or "") + name + head_end
-    return _Shape(before_name + name + head_end, body, ending, between)
+        second = both[4].removeprefix(quote).removeprefix(value_end)
+        between = second.partition(p.KEY)[0].removesuffix(after_name[len(head_end) :])
+    return _Shape(before_name + name + head_end, body, ending[len(value_end) :], between)
+
+
+def _literal_values(after_key: Callable[[Any], str], middle: str, quote: str, atoms: Atoms) -> LiteralValues:
+    def word(value: Any) -> str:
+        return repr(value) if after_key(value).startswith(f"{middle}{value!r}") else json.dumps(value)
+
+    return LiteralValues(
+        Token(quote) if atoms.is_token(quote) else Text(quote),
+        bare_keys=f"{{{p.OTHER_KEY}:" in after_key({p.OTHER_KEY: p.VALUE}),
+        words=(word(True), word(False), word(None)),
+    )
+
+
+def _bare_values(
+    after_key: Callable[[Any], str], key_open: str, middles: tuple[str, str], value_end: str, atoms: Atoms
+) -> tuple[str, BareValues]:
+    """`middles` are what comes between a key and a string, and a key and a number. It returns what both fit."""
+    middle, values = middles[0], BareValues()
+    awkward = after_key(_AWKWARD).removeprefix(middle)
+    before, found, after = awkward.partition(_AWKWARD)
+    closer = after.partition(value_end)[0] if value_end else ""
+    if found and before.strip() and closer.strip():
+        values = replace(values, wrapper=(form_of(before, atoms), form_of(closer, atoms)))
+    item = re.match(rf"{re.escape(middle + key_open)}(\w+){re.escape(middle)}{p.VALUE}", after_key([p.VALUE]))
+    values = replace(values, entities=f"{p.VALUE}&lt;" in awkward, item_key=item[1] if item else None)
+    if middles[0] == middles[1]:
+        return middle, values
+    prefix, suffix = atoms.common_prefix(*middles), atoms.common_suffix(*middles)
+    kinds = {"string": middle[len(prefix) : len(middle) - len(suffix)]}
+    for name, example in _OF_EACH_TYPE.items():
+        if kind := re.match(rf"{re.escape(prefix)}(\w+){re.escape(suffix)}", after_key(example)):
+            kinds[name] = kind[1]
+    return prefix + KIND + suffix, replace(values, kinds=tuple(kinds.items()))

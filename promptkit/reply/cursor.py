@@ -5,7 +5,7 @@ may yet match, and every pattern is of bounded length, so each new piece costs a
 """
 
 import re
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -13,6 +13,17 @@ import regex
 
 T = TypeVar("T")
 Reading = Generator[None, None, T]
+Consumer = Callable[[str], object]
+
+END = "\udfff"
+"""Follows the text of a reply that the model itself has ended. Decoded text cannot hold it."""
+
+_SPACE = re.compile(r"\s*")
+_FREE_REREADING = 10_000
+
+
+class Malformed(Exception):
+    """Why a call cannot be used."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,35 +36,93 @@ class Expected:
 Found = tuple[Expected, regex.Match[str]]
 
 
+def exactly(text: str) -> Expected:
+    return Expected(regex.compile(regex.escape(text)), text[0])
+
+
 class Choice:
     """Patterns to look for, of which the earlier wins."""
 
-    def __init__(self, options: Sequence[Expected]) -> None:
-        self.options = options
-        firsts = "".join(sorted({option.first for option in options}))
-        self.find_candidate = re.compile(f"[{re.escape(firsts)}]" if firsts else "(?!)").search
+    def __init__(self, options: Iterable[Expected], passes: str = "") -> None:
+        """`passes` is a pattern for text that can be passed over, though it starts as an option does."""
+        self.options = tuple(dict.fromkeys(options))
+        others = f"[^{re.escape(''.join(sorted({END, *(option.first for option in self.options)})))}]"
+        self.plain = re.compile(f"(?:{others}+|{passes})*+" if passes else f"{others}*")
+        """Text in which no option can start."""
 
 
 class Cursor:
-    def __init__(self) -> None:
-        self.text = ""
-        """What has arrived and has not been taken."""
+    def __init__(self, text: str = "") -> None:
+        self._text, self._at = text, 0
+        self._has_ended = text.endswith(END)
+        self._reread = 0
         self.position = 0
-        self.ended = False
         self.taken: list[str] | None = None
         """While set, a record of all that is taken."""
+        self.passing: re.Pattern[str] | None = None
+        """While the reading only waits for text that this does not match, such text can go round it."""
+        self._consume: Consumer = len
+        self.in_value = False
+        """Whether the reading is within the text of an argument."""
+
+    @property
+    def rest(self) -> str:
+        """What has arrived and has not been taken."""
+        return self._text[self._at :]
+
+    def add(self, text: str) -> bool:
+        """Whether the reading must be resumed."""
+        if self.passing and self.passing.fullmatch(text):
+            self.position += len(text)
+            if self.taken is not None:
+                self.taken.append(text)
+            self._consume(text)
+            return False
+        self._text, self._at, self._has_ended = self._text[self._at :] + text, 0, text.endswith(END)
+        return True
 
     def take(self, length: int) -> str:
-        piece, self.text = self.text[:length], self.text[length:]
+        piece = self._text[self._at : self._at + length]
+        self._at += len(piece)
         self.position += len(piece)
-        if self.taken is not None:
+        if self.taken is not None and piece:
             self.taken.append(piece)
         return piece
 
-    def peek(self, choice: Choice) -> Reading[Found | None]:
-        """Which option the text starts with."""
+    def put_back(self, text: str) -> None:
+        """Undoes the taking of `text`, but for the record."""
+        self._reread += len(text)
+        self.position -= len(text)
+        if len(text) <= self._at and self._text.startswith(text, self._at - len(text)):
+            self._at -= len(text)
+        else:
+            self._text, self._at = text + self.rest, 0
+
+    def can_afford(self, text: str) -> bool:
+        """Whether reading `text` again keeps the cost of the whole linear."""
+        return self._reread + len(text) <= 4 * self.position + _FREE_REREADING
+
+    def run(self, plain: re.Pattern[str], consume: Consumer = len) -> Reading[str]:
+        """Hands over all that `plain` matches, and returns the character after it, which is not taken."""
+        while True:
+            match = plain.match(self._text, self._at)
+            if match and match.end() > self._at:
+                consume(self.take(match.end() - self._at))
+            if self._at < len(self._text):
+                return self._text[self._at]
+            self.passing, self._consume = plain, consume
+            yield
+            self.passing = None
+
+    def after_space(self) -> Reading[str]:
+        return self.run(_SPACE)
+
+    def peek(self, choice: Choice, offset: int = 0) -> Reading[Found | None]:
+        """Which option the text starts with, after `offset` characters."""
         for option in choice.options:
-            while (match := option.pattern.match(self.text, partial=not self.ended)) and match.partial:
+            while (
+                match := option.pattern.match(self._text, self._at + offset, partial=not self._has_ended)
+            ) and match.partial:
                 yield
             if match:
                 return option, match
@@ -62,19 +131,23 @@ class Cursor:
     def accept(self, choice: Choice) -> Reading[Found | None]:
         found = yield from self.peek(choice)
         if found:
-            self.take(found[1].end())
+            self.take(len(found[1][0]))
         return found
 
-    def until(self, choice: Choice, consume: Callable[[str], object]) -> Reading[Found | None]:
+    def until(self, choice: Choice, consume: Consumer = len) -> Reading[Found | None]:
         """Hands over all text up to the first option, which is not taken. None means that the text ended."""
-        while True:
-            candidate = choice.find_candidate(self.text)
-            consume(self.take(candidate.start() if candidate else len(self.text)))
-            if candidate:
-                if found := (yield from self.peek(choice)):
-                    return found
-                consume(self.take(1))
-            elif self.ended:
-                return None
-            else:
-                yield
+        while (yield from self.run(choice.plain, consume)) != END:
+            if found := (yield from self.peek(choice)):
+                return found
+            consume(self.take(1))
+        return None
+
+
+def read_at_once(reading: Reading[T]) -> T:
+    """The result of a reading whose text is all there."""
+    try:
+        next(reading)
+    except StopIteration as stop:
+        result: T = stop.value
+        return result
+    raise Malformed("it ends too early")

@@ -1,55 +1,116 @@
 """Generated ids to content, reasoning and tool calls."""
 
+from collections.abc import Callable, Iterable
+
 from promptkit.reply.blocks import BlockReader
 from promptkit.reply.detokenizer import Detokenizer
-from promptkit.reply.results import Delta, Reply
+from promptkit.reply.results import Delta, MalformedCall, Reply, ToolCall
 from promptkit.request.options import read_flag
 
 
 class ReplyParser:
     """Parses a reply as its ids arrive. Nothing that a model writes makes it raise."""
 
-    def __init__(self, detokenizer: Detokenizer, blocks: BlockReader) -> None:
+    def __init__(self, detokenizer: Detokenizer, blocks: BlockReader, hidden_spelling: Callable[[int], str]) -> None:
         self._detokenizer = detokenizer
         self._blocks = blocks
+        self._hidden_spelling = hidden_spelling
+        self._deltas = blocks.deltas
         self._sent = 0
+        self._totals = _Totals()
         self._is_closed = False
         self._is_finished = False
 
     @property
     def done(self) -> bool:
         """Whether an EOG token or a stop string has come."""
-        return self._detokenizer.done
+        return self._detokenizer.done or self._blocks.has_stopped
 
     def push(self, token: int) -> list[Delta]:
         """The deltas that this id makes certain."""
         if self._is_closed:
             return []
-        self._blocks.feed(self._detokenizer.push(token))
-        return self.flush() if self.done else self._new_deltas()
+        text = self._detokenizer.push(token)
+        if not text and self._blocks.cursor.in_value:  # to hide a token here would change an argument
+            text = self._detokenizer.push_text(self._hidden_spelling(token))
+        return self._feed(text)
+
+    def push_text(self, text: str) -> list[Delta]:
+        """As `push`, for text whose ids the engine left out. It is never a control token."""
+        return [] if self._is_closed else self._feed(self._detokenizer.push_text(text))
 
     def flush(self, *, finished: bool = False) -> list[Delta]:
         """Ends the reply, and gives what was held back. `finished` says that the engine removed the final EOG."""
+        finished, blocks = read_flag("finished", finished), self._blocks
         if not self._is_closed:
-            self._blocks.feed(self._detokenizer.flush())
-            self._is_closed, self._is_finished = True, read_flag("finished", finished) or self.done
-            self._blocks.close(cut_off=not self._is_finished)
+            if not blocks.has_stopped:
+                blocks.feed(self._detokenizer.flush())
+            self._is_closed, self._is_finished = True, finished or self.done or blocks.is_paused
+            if self._is_finished:
+                blocks.finish()
+            else:
+                blocks.cut_off(blocks.outbox)
+                self._is_finished = self._stop_sequence is not None
         return self._new_deltas()
 
     @property
     def reply(self) -> Reply:
         """All that has been parsed so far. It is whole after `flush`."""
-        deltas = self._blocks.deltas
-        calls = [delta.tool_call for delta in deltas if delta.tool_call]
+        return self._reply((), self._is_finished)
+
+    def preview(self) -> Reply:
+        """The reply that `flush` would give now. The parser stays open."""
+        if self._is_closed:
+            return self.reply
+        outbox = self._blocks.outbox.fork()
+        self._blocks.cut_off(outbox, self._detokenizer.pending)
+        return self._reply(outbox.deltas, self._blocks.is_paused)
+
+    @property
+    def _stop_sequence(self) -> str | None:
+        stops = self._blocks.outbox.content.stops
+        return (stops and stops.matched) or self._detokenizer.stop_sequence
+
+    def _reply(self, more: Iterable[Delta], is_finished: bool) -> Reply:
+        totals, rest = self._totals, _Totals()
+        totals.add(self._deltas[totals.count :])
+        rest.add(list(more))
+        calls = totals.calls + rest.calls
         return Reply(
-            content="".join(delta.content for delta in deltas),
-            reasoning="".join(delta.reasoning for delta in deltas),
+            content=totals.content + rest.content,
+            reasoning=totals.reasoning + rest.reasoning,
             tool_calls=calls,
-            finish_reason="length" if not self._is_finished else "tool_calls" if calls else "stop",
-            errors=list(self._blocks.errors),
+            finish_reason="length" if not is_finished else "tool_calls" if calls else "stop",
+            errors=totals.errors + rest.errors,
+            repairs=list(self._blocks.outbox.repairs),
+            stop_sequence=self._stop_sequence,
         )
 
+    def _feed(self, text: str) -> list[Delta]:
+        self._blocks.feed(text)
+        return self.flush() if self.done else self._new_deltas()
+
     def _new_deltas(self) -> list[Delta]:
-        deltas = self._blocks.deltas[self._sent :]
+        deltas = self._deltas[self._sent :]
         self._sent += len(deltas)
         return deltas
+
+
+class _Totals:
+    """The sum of the deltas so far, so that asking for the reply after each id does not go over them all again."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.content = self.reasoning = ""
+        self.calls: list[ToolCall] = []
+        self.errors: list[MalformedCall] = []
+
+    def add(self, deltas: list[Delta]) -> None:
+        self.count += len(deltas)
+        # CPython extends a string in place if a local name is all that holds it.
+        content, reasoning, self.content, self.reasoning = self.content, self.reasoning, "", ""
+        content += "".join([delta.content for delta in deltas])
+        reasoning += "".join([delta.reasoning for delta in deltas])
+        self.content, self.reasoning = content, reasoning
+        self.calls += [delta.tool_call for delta in deltas if delta.tool_call]
+        self.errors += [delta.error for delta in deltas if delta.error]

@@ -1,7 +1,7 @@
 """What a reply parser gives."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal
 
 
@@ -11,6 +11,10 @@ class ToolCall:
     """The model's own, or else nine letters and digits, a form that every template accepts."""
     name: str
     arguments: dict[str, Any]
+    offered: bool | None = field(default=None, compare=False)
+    """Whether the prompt has a tool of this name. None if the reply was parsed without its prompt."""
+    raw: str = field(default="", compare=False, repr=False)
+    """The call as the model wrote it."""
 
     def to_openai(self) -> dict[str, Any]:
         function = {"name": self.name, "arguments": json.dumps(self.arguments, ensure_ascii=False)}
@@ -27,19 +31,35 @@ class MalformedCall:
 
 @dataclass(frozen=True, slots=True)
 class Delta:
-    """One step of a streamed reply: some content, some reasoning, or a whole call."""
+    """One step of a streamed reply: some content, some reasoning, a call or a part of one, or a malformed call."""
 
     content: str = ""
     reasoning: str = ""
     tool_call: ToolCall | None = None
+    """A whole call. With `stream_arguments`, it comes beside the last of its `arguments`."""
     index: int = 0
-    """The call's place among the calls of its reply."""
+    """The call's place among the calls that this stream has sent or begun."""
+    call_id: str = ""
+    call_name: str = ""
+    """With `stream_arguments`, a call begins with its id and name."""
+    arguments: str = ""
+    """With `stream_arguments`, a fragment of JSON. The closing brace comes only if the call turns out well."""
+    error: MalformedCall | None = None
 
     def to_openai(self) -> dict[str, Any]:
         """The `delta` of a chat-completion chunk."""
-        if self.tool_call is not None:
-            return {"tool_calls": [{"index": self.index, **self.tool_call.to_openai()}]}
-        return {"reasoning_content": self.reasoning} if self.reasoning else {"content": self.content}
+        call: dict[str, Any]
+        if self.call_name:
+            call = {"id": self.call_id, "type": "function", "function": {"name": self.call_name, "arguments": ""}}
+        elif self.arguments:
+            call = {"function": {"arguments": self.arguments}}
+        elif self.tool_call is not None:
+            call = self.tool_call.to_openai()
+        elif self.error is not None:
+            return {"content": "", "malformed_call": {"raw": self.error.raw, "reason": self.error.reason}}
+        else:
+            return {"reasoning_content": self.reasoning} if self.reasoning else {"content": self.content}
+        return {"tool_calls": [{"index": self.index, **call}]}
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +69,10 @@ class Reply:
     tool_calls: list[ToolCall] = field(default_factory=list)
     finish_reason: Literal["stop", "tool_calls", "length"] = "stop"
     errors: list[MalformedCall] = field(default_factory=list)
+    repairs: list[str] = field(default_factory=list, compare=False)
+    """What `repair=True` mended."""
+    stop_sequence: str | None = field(default=None, compare=False)
+    """The stop string that ended the reply, if one did."""
 
     def to_message(self) -> dict[str, Any]:
         """An OpenAI-style assistant message, which `build_prompt` accepts."""
@@ -58,3 +82,12 @@ class Reply:
         if self.tool_calls:
             message |= {"content": self.content or None, "tool_calls": [call.to_openai() for call in self.tool_calls]}
         return message
+
+
+def _unpickle(result: Any, values: list[Any]) -> None:
+    """An older pickle has fewer values. The later fields then take their defaults."""
+    type(result).__init__(result, **{each.name: value for each, value in zip(fields(result), values, strict=False)})
+
+
+for _result in (ToolCall, Delta, Reply):
+    _result.__setstate__ = _unpickle  # type: ignore[union-attr]

@@ -1,6 +1,6 @@
 """Stop strings in a stream of text."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from promptkit.errors import MessageError
 
@@ -15,21 +15,23 @@ def read_stops(stop: str | Iterable[str] | None) -> tuple[str, ...]:
 class StopFilter:
     """Passes text on up to the stop string that starts first, holding back whatever may yet become one."""
 
-    def __init__(self, stops: tuple[str, ...]) -> None:
+    def __init__(self, stops: Mapping[str, str | None]) -> None:
+        """For each text to stop at, `stops` has the caller's own spelling of it, if the caller asked for it."""
         self._stops = stops
         self.initials = frozenset(stop[0] for stop in stops)
         self.held = ""
         self.stopped = False
+        self.matched: str | None = None
 
     def push(self, text: str, final: bool = False) -> str:
         text = self.held + text
-        found = undecided = len(text)
-        for stop in self._stops:
-            if (at := text.find(stop)) >= 0:
-                found = min(found, at)
-            if not final:
-                undecided = min(undecided, _unfinished_start(text, stop))
-        self.stopped = found < len(text) and found <= undecided
+        if self.initials.isdisjoint(text):
+            return text
+        # Of two that start together, the shorter is whole first.
+        found, stop = min(((at, stop) for stop in self._stops if (at := text.find(stop)) >= 0), default=(len(text), ""))
+        undecided = len(text) if final else min(_unfinished_start(text, each) for each in self._stops)
+        if stop and found <= undecided:
+            self.stopped, self.matched = True, self._stops[stop]
         cut = min(found, undecided)
         self.held = "" if self.stopped else text[cut:]
         return text[:cut]

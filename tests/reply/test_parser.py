@@ -9,9 +9,9 @@ from openai.types.chat.chat_completion_chunk import ChoiceDelta
 
 from promptkit import Trusted
 from tests import material
-from tests.chat.test_masks import CHAT_TEMPLATES
 from tests.chats import HI, TOOLS, assistant, call, calls, mixed_text, tool
 from tests.models import builder, fitted, reference_ids, transformers_text
+from tests.prompt.test_masks import CHAT_TEMPLATES
 
 ARGUMENTS = {
     "text": 'He said "hi", it\'s\n  Ünï 🦉 {a: [1]} \\n',
@@ -25,8 +25,6 @@ RICH_TOOLS = [
     tool("run", text="string", digits="string", count="integer", ratio="number", flag="boolean", nested="object"),
     tool("ping"),
 ]
-# Their calls are not parsed, or not with nested values. docs/replies.md says why.
-UNPARSED = ("GigaChat3-10B-A1.8B", "MiniMax-M3")
 
 
 def generated(name, turn, tools, form=dict):
@@ -58,7 +56,7 @@ def round_trip(name, *each):
     return None
 
 
-@pytest.mark.parametrize("name", [name for name in CHAT_TEMPLATES if name not in UNPARSED])
+@pytest.mark.parametrize("name", CHAT_TEMPLATES)
 def test_calls_survive_a_round_trip(name):
     for made in (
         [call(ARGUMENTS, "run")],
@@ -87,7 +85,7 @@ def test_content_and_reasoning_survive_a_round_trip(name):
         assert (reply.content or reply.reasoning).endswith("It is 4.\n\nOr <5.")
 
 
-@pytest.mark.parametrize("name", [name for name in CHAT_TEMPLATES if name not in UNPARSED])
+@pytest.mark.parametrize("name", CHAT_TEMPLATES)
 def test_a_call_cut_off_midway_is_an_error_with_its_text(name):
     model, oracle = fitted(material.template(name))
     made = generated(name, calls(call({"text": "cut here"}, "run"), thinking=""), RICH_TOOLS)

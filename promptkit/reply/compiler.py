@@ -1,0 +1,107 @@
+"""Compiling forms into patterns.
+
+The parser reads text in which each control token of the syntax has been replaced by a stand-in: a lone
+surrogate, which decoded text cannot hold. So only the token counts, and never the same letters.
+"""
+
+import re
+from collections.abc import Collection
+
+import regex
+
+from promptkit.reply.cursor import END, Expected
+from promptkit.reply.forms import form_of, text_of
+from promptkit.reply.literals import SPACE
+from promptkit.reply.syntax import CallId, Count, Form, Key, Kind, Name, Node, Pattern, Text, Token
+from promptkit.spelling import Atoms
+
+NAME = r"(?P<name>[\w.:/-]{1,128})"
+TAG_KEY = '(?P<key>(?!/)[^\n<>"\ud800-\udfff]{1,128}?)'
+VARIANT_MARKER = re.compile(r"(<\|\w+\|>)")
+
+_WORD = r"[\w.:/-]"
+_WHOLE_WORD = f"(?!{_WORD})(?=(?s:.))"
+_REST = "[^\n\ud800-\udfff]{0,100}?"
+_FIRST_STAND_IN, _STAND_INS = 0xD800, 0x400
+
+
+class FormCompiler:
+    def __init__(self, atoms: Atoms, hidden: Collection[str]) -> None:
+        """`hidden` are the control tokens that decoding leaves out."""
+        self.atoms = atoms
+        self.stand_ins: dict[str, str] = {}
+        self._hidden = hidden
+        self._spellings = {ord(END): ""}
+        self._shown = {ord(END): ""}
+
+    def mark(self, text: str) -> str:
+        """Trusted text, with stand-ins for the control tokens of this syntax."""
+        return "".join(self.stand_ins.get(atom, atom) for atom in self.atoms.split(text))
+
+    def spell(self, text: str) -> str:
+        return text if text.isascii() else text.translate(self._spellings)
+
+    def show(self, text: str) -> str:
+        """As `spell`, for content and reasoning."""
+        return text if text.isascii() else text.translate(self._shown)
+
+    def stand_in(self, atom: str) -> str:
+        """What the parser sees for a token, or for a marker that the vocabulary has no token for."""
+        if self.atoms.is_token(atom) and atom not in self.stand_ins:
+            code = _FIRST_STAND_IN + len(self.stand_ins) % _STAND_INS
+            self.stand_ins[atom], self._spellings[code] = chr(code), atom
+            self._shown[code] = "" if atom in self._hidden else atom
+        return self.stand_ins.get(atom, atom)
+
+    def source(self, form: Form, key: str = TAG_KEY) -> str:
+        """A regular expression for a form, less the white space at its ends. It is lenient about the rest."""
+        source = "".join(self._node_source(node, key) for node in form)
+        return re.sub(f"(?:{re.escape(SPACE)})+", lambda _: SPACE, source).removeprefix(SPACE).removesuffix(SPACE)
+
+    def expect(self, form: Form, followed_by: str = "", key: str = TAG_KEY, skip_space: bool = True) -> Expected:
+        """`followed_by` is a pattern that must come next, and is not taken."""
+        source = self.source(form, key)
+        nodes = [node for node in form if not (isinstance(node, Text) and node.text.isspace())]
+        if nodes and self._ends_in_a_word(nodes):
+            source += _WHOLE_WORD
+        if followed_by:
+            source += f"(?={SPACE}(?:{regex.sub(r'[(][?]P<[a-z]+>', '(?:', followed_by)}))"
+        pattern = regex.compile(SPACE + source if nodes and skip_space else source)
+        return Expected(pattern, self._first(nodes[0]) if nodes else "")
+
+    def endings(self, form: Form, after_call: str, may_be_absent: bool = False) -> list[Expected]:
+        """What ends a call: `form`, or `form` less its last marker if `after_call` shows that the call is over."""
+        text = text_of(form)
+        markers = self.atoms.markers(text)
+        if not markers:
+            return [self.expect(form, "" if may_be_absent else after_call)]
+        shorter = text.rpartition(markers[-1])[0]
+        is_enough = may_be_absent or shorter.rstrip().endswith((">", "}", ")"))
+        return [self.expect(form), *([self.expect(form_of(shorter, self.atoms), after_call)] if is_enough else [])]
+
+    def _node_source(self, node: Node, key: str) -> str:
+        match node:
+            case Token(text):
+                return SPACE + self.stand_in(text) + SPACE
+            case Text(text):
+                return SPACE.join(map(regex.escape, re.split(r"\s+", text)))
+            case CallId(parts):
+                return f"(?P<id>{self.source(parts) if parts else _WORD + '{0,128}'})"
+            case Pattern(source):
+                source = VARIANT_MARKER.sub(lambda marker: f"(?:{regex.escape(self.stand_in(marker[0]))})", source)
+                return source.replace("{name}", NAME + _WHOLE_WORD).replace("{rest}", _REST)
+        return {Name: NAME, Count: r"\d{1,9}", Key: key, Kind: r"(?P<kind>\w{1,32})"}[type(node)]
+
+    def _first(self, node: Node) -> str:
+        if isinstance(node, Pattern):
+            marker = VARIANT_MARKER.match(node.source)
+            return self.stand_in(marker[0])[0] if marker else ""
+        return self.stand_in(node.text).lstrip()[0] if isinstance(node, Token | Text) else ""
+
+    @staticmethod
+    def _ends_in_a_word(nodes: list[Node]) -> bool:
+        """Then half a word must not match."""
+        last = nodes[-1]
+        if isinstance(last, Text):
+            return len(nodes) == 1 and last.text.rstrip()[-1].isalnum()
+        return isinstance(last, Name | CallId | Count)
