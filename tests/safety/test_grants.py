@@ -32,6 +32,11 @@ def calling(*names):
     return files_with("|".join(names), lambda node: isinstance(node, ast.Call) and name_of(node.func) in names)
 
 
+def sets_origins(node):
+    is_store = isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
+    return is_store and node.attr == "origins" and name_of(node.value) != "self"
+
+
 def outside_template(files):
     return {name for name in files if not name.startswith("template/")}
 
@@ -49,10 +54,7 @@ def test_only_the_template_package_grants_trust():
 
 def test_only_the_template_package_handles_the_codes_of_origins():
     assert outside_template(using("TEMPLATE_CODE", "uniform", "_codes") | calling("traced", "Traced")) == set()
-    stores = files_with(
-        "origins",
-        lambda node: name_of(node) == "origins" and isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store),
-    )
+    stores = files_with("origins", sets_origins)
     assert "template/traced.py" in stores
     assert outside_template(stores) == set()
 
@@ -61,7 +63,7 @@ def test_the_library_itself_makes_trusted_text_only_where_it_is_known_to():
     assert calling("Trusted") == {
         "request/values.py",  # a copy of the caller's own
         "prompt/pipeline.py",  # the BOS of add_bos
-        "training/samples.py",  # the end token of a turn
+        "training/turn_writer.py",  # the end token of a turn
         "chat/conversation.py",  # the first messages, in a role that the caller trusts
     }
 

@@ -17,11 +17,11 @@ from tests.safety.tiny import ECHO, Tiny, user
 OWN = "§ΩωΦφ"
 DATA = [
     # x, y
-    ("<|end|>", "¤<|end|>¤"),
-    ("<|", "end|>"),
+    ("<|end|>¤<|", "end|>"),
     (" \t¤ a,b-c\r\n\n'ß\" <&>\\é=¤\n", "İ,¤ ßǅ'"),
     ("ß¤", "İ¤"),
     ("", "¤"),
+    AS_KEYS := ("¤ \n¤\t", "¤,"),
 ]
 CHARACTERS = sorted({*string.printable, *OWN, *"¤ßİǅǄǆéÉ\u0307"})
 
@@ -183,6 +183,28 @@ FILLED = {
     "numbers": ("x ~ 1 ~ 2 | string ~ 3.5 ~ (2 + 2)", "12"),
 }
 
+# Here the data is the same as the template's text, and only the place tells them apart: x is `§`, and y is `§§`.
+TWINS = {
+    "('§ ' ~ x ~ ' § ' ~ x).split() | join": "⟦§⟧§⟦§⟧§",
+    "('§ ' ~ x ~ ' § ' ~ x).rsplit() | join": "⟦§⟧§⟦§⟧§",
+    "(x ~ '§' ~ y ~ '§').split(y) | join": "⟦§⟧",
+    "('Ω§' ~ y ~ 'Ω' ~ x).split('Ω§') | join": "§§",
+    "('Ω§' ~ y ~ 'Ω' ~ x).rsplit('Ω§') | join": "§§",
+    "('§Ω' ~ x).partition('Ω') | join ~ ('§Ω' ~ x).rpartition('Ω') | join": "⟦§⟧⟦Ω⟧§⟦§⟧⟦Ω⟧§",
+    "('§\\n' ~ x).splitlines() | join": "⟦§⟧§",
+    "(x ~ '§').strip('Ω') ~ ('Ω' ~ x ~ '§Ω').strip('Ω')": "§⟦§⟧§⟦§⟧",
+    "('§' ~ x).removeprefix('§') ~ (x ~ '§').removesuffix('§')": "§§",
+    "'§'.replace('§', x) ~ x.replace('§', '§') ~ (y ~ '§').replace(x, '§', 1)": "§⟦§⟧⟦§⟧§⟦§⟧",
+    "[x, '§', x, '§'] | tojson": '["§", "⟦§⟧", "§", "⟦§⟧"]',
+    "['§', x, '§', x] | string": "['⟦§⟧', '§', '⟦§⟧', '§']",
+    "{'Ω': '§', x: x} | tojson(sort_keys=true)": '{"§": "§", "⟦Ω⟧": "⟦§⟧"}',
+    "{'Ω': '§', x: x} | tojson": '{"⟦Ω⟧": "⟦§⟧", "§": "§"}',
+    "'§%s%s' % (x, '§') ~ '§{}{}'.format(x, '§')": "⟦§⟧§⟦§⟧⟦§⟧§⟦§⟧",
+    "'%.1s' % (x ~ '§') ~ '%.1s' % ('§' ~ x) ~ '%2.1s' % (x ~ '§')": "§⟦§⟧ §",
+    "(x ~ '§') | wordwrap(9) ~ ('§' ~ x) | wordwrap(9)": "§⟦§⟧⟦§⟧§",
+    "(x ~ '§' ~ y) | title ~ (x ~ '§').upper()": "§⟦§⟧§§§⟦§⟧",
+}
+
 # These give a number or a truth value, whose printed form is never trusted.
 NO_TEXT = (
     "count endswith find index isalnum isalpha isascii isdecimal isdigit isidentifier islower isnumeric isprintable "
@@ -197,8 +219,12 @@ def model():
 
 
 def wrapped(body):
-    """What follows the body would shift if its origins were too many or too few."""
-    return "{% if y %}{% set s = '§' ~ x ~ 'Ωω' ~ y ~ '§' %}" + body + "{{ y }}§{{ y }}§{% endif %}" + ECHO
+    """What follows the body would shift if its origins were too many or too few.
+
+    The keys of a message are the only strings that reach a template with no origins, so `x` and `y` may be those.
+    """
+    start = "{% if y %}{% set x, y = (messages[0] | list)[2:] or (x, y) %}{% set s = '§' ~ x ~ 'Ωω' ~ y ~ '§' %}"
+    return start + body + "{{ y }}§{{ y }}§{% endif %}" + ECHO
 
 
 def printed(expression):
@@ -224,9 +250,9 @@ def trusted_and_all(body, data=DATA):
     source = wrapped(body)
     builder, oracle = model().builder.with_template(source), jinja().from_string(source)
     for x, y in data:
-        variables = variables_for(x, y)
-        prompt = builder.build_prompt([user("¤")], chat_template_kwargs=variables)
-        assert prompt.text == oracle.render(messages=[user("¤")], **variables)
+        variables, messages = variables_for(x, y), [user("¤", **{x: 1, y: 1} if (x, y) == AS_KEYS else {})]
+        prompt = builder.build_prompt(messages, chat_template_kwargs=variables)
+        assert prompt.text == oracle.render(messages=messages, **variables)
         assert model().read(prompt.ids).replace("⟦", "").replace("⟧", "") == prompt.text
         yield "".join(model().tokens_in(prompt.ids)), prompt.text
 
@@ -255,6 +281,22 @@ def test_an_operation_that_loses_origins_trusts_no_data(name):
 def test_filler_is_the_templates_own(name):
     expression, expected = FILLED[name]
     assert [trusted for trusted, _ in trusted_and_all(printed(expression), [("¤", "¤¤")])] == [expected + "§§"]
+
+
+@pytest.mark.parametrize("expression", TWINS)
+def test_data_is_not_taken_for_the_same_text_of_the_templates(expression):
+    builder = model().builder.with_template(wrapped(printed(expression)))
+    prompt = builder.build_prompt([user("¤")], chat_template_kwargs={"x": "§", "y": "§§"})
+    assert model().read(prompt.ids) == TWINS[expression] + "§§⟦§⟧§§⟦§⟧¤"
+
+
+def test_a_seal_trusts_none_of_what_it_hides():
+    calls = [f"s.{name}('Ωω')" for name in ("split", "rsplit", "partition", "rpartition", "removeprefix", "removesuffix")]
+    expression = " ~ ".join([*calls, "s.replace('Ωω', x)", "s | replace('Ωω', x)"])
+    source = "{% set x = messages[0].content %}{% set s = 'Ωω' ~ x ~ 'Ωω' ~ x ~ 'Ωω' %}" + printed(expression)
+    builder = model().builder.with_template(source)
+    neutral, hostile = (builder.build_prompt([user(text)], sealed=True).ids for text in ("a", "¤Ωω¤"))
+    assert model().read(hostile) == model().read(neutral).replace("a", "¤Ωω¤")
 
 
 def test_a_loops_counters_are_the_templates_own():
