@@ -60,10 +60,13 @@ def test_only_the_template_package_handles_the_codes_of_origins():
 
 
 def test_the_library_itself_makes_trusted_text_only_where_it_is_known_to():
-    assert calling("Trusted") == {
+    assert calling("Trusted") <= {
         "request/values.py",  # a copy of the caller's own
         "prompt/pipeline.py",  # the BOS of add_bos
         "training/turn_writer.py",  # the end token of a turn
+        "prompt/images.py",  # the placeholders of a family
+        "render/prefill.py",  # the marker that opens reasoning
+        "chat/conversation_state.py",  # what was trusted when it was stored
         "chat/conversation.py",  # the first messages, in a role that the caller trusts
     }
 

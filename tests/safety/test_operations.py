@@ -12,6 +12,7 @@ import jinja2
 import pytest
 from jinja2.sandbox import SandboxedEnvironment
 
+from promptkit.template import printing
 from tests.safety.tiny import ECHO, Tiny, user
 
 OWN = "§ΩωΦφ"
@@ -20,7 +21,7 @@ DATA = [
     ("<|end|>¤<|", "end|>"),
     (" \t¤ a,b-c\r\n\n'ß\" <&>\\é=¤\n", "İ,¤ ßǅ'"),
     ("ß¤", "İ¤"),
-    ("", "¤"),
+    ("", "¤'\\¤"),
     AS_KEYS := ("¤ \n¤\t", "¤,"),
 ]
 CHARACTERS = sorted({*string.printable, *OWN, *"¤ßİǅǄǆéÉ\u0307"})
@@ -36,7 +37,7 @@ EXACT = {
         "'%30s§%-30s§%.3s§%5d§%r§%a' % (s, s, s, 3, x, x)",
         "'%(k)s§%(j)9s§%(k)s' % {'k': x, 'j': 'Ω'}",
         "'%*s§%.*s§%c§%x' % (20, s, 2, s, 164, 255) ~ '§' % []",
-        "(x | replace('%', '') ~ '§%s' ~ y) % s ~ (x ~ percent * 2 ~ '§') % ()",
+        "(x | replace('%', '') ~ '§%s' ~ y) % s ~ (x ~ percent * 2 ~ '§%s') % y",
     ],
     "format": [
         "'{}§{}§'.format(x, y) ~ '{1}§{0}'.format(s, 'Ω')",
@@ -44,7 +45,7 @@ EXACT = {
         "'{0[0]}§{k.a:<{w}}§{1:03d}§'.format([s], 7, k={'a': s}, w=40)",
         "'{}§{:{}}§{}'.format(x, s, 40, s)",
         "(x ~ '§' ~ braces ~ '§{}' ~ y).format(s)",
-        "'%s§%s' | format(x, s) ~ '%(k)s§' | format(k=s)",
+        "'%s§%s' | format(x, s) ~ '%(k)s§' | format(k=s) ~ (x ~ '§%s') | format(y)",
     ],
     "format_map": ["'{k}§{j}'.format_map({'k': x, 'j': s})"],
     "strip": ["s.strip() ~ s.strip('§¤<') ~ (x ~ '§' ~ x).strip() ~ (x ~ 'Ω§' ~ y).strip(x) ~ ('§' ~ x).strip('§')"],
@@ -168,7 +169,7 @@ LOSSY = {
     "%r": "'%r§%a' % (s, s)",
     "a set": "[{y: 1}.keys() - [], '§', x]",
     "wordwrap": "s | wordwrap(5) ~ s | wordwrap(5, wrapstring=y) ~ (x ~ y) | wordwrap(99)",
-    "indent": "(x ~ y) | indent(y) ~ s | indent('§', true, true) ~ (s | safe | indent('§') + x)",
+    "indent": "((x ~ y) | indent(y) + x) ~ s | indent('§', true, true) ~ (s | safe | indent('§') + x)",
 }
 
 # The template's filler is its own. Here the data is `¤` and `¤¤`, and the right side shows the trusted characters.
@@ -180,6 +181,7 @@ FILLED = {
     "expandtabs": ("(x ~ '\t§ ' ~ y ~ '\n\t' ~ x).expandtabs(3) ~ (x ~ '\t').expandtabs()", "  § \n   " + " " * 7),
     "indent": ("(x ~ '\n\n§' ~ y) | indent(2) ~ (x ~ '\n\n') | indent(1, true, true)", "\n\n  § \n \n "),
     "wordwrap": ("('§' ~ x ~ 'Ω ' ~ y ~ 'Φ') | wordwrap(3) | reject('eq', '\n') | join", "§ΩΦ"),
+    "tojson": ("[x, '§', y] | tojson(ensure_ascii=true)", "\\u00a7"),
     "numbers": ("x ~ 1 ~ 2 | string ~ 3.5 ~ (2 + 2)", "12"),
 }
 
@@ -201,6 +203,7 @@ TWINS = {
     "{'Ω': '§', x: x} | tojson": '{"⟦Ω⟧": "⟦§⟧", "§": "§"}',
     "'§%s%s' % (x, '§') ~ '§{}{}'.format(x, '§')": "⟦§⟧§⟦§⟧⟦§⟧§⟦§⟧",
     "'%.1s' % (x ~ '§') ~ '%.1s' % ('§' ~ x) ~ '%2.1s' % (x ~ '§')": "§⟦§⟧ §",
+    "'{:{}<3}'.format('§', x)": "⟦§⟧§§",
     "(x ~ '§') | wordwrap(9) ~ ('§' ~ x) | wordwrap(9)": "§⟦§⟧⟦§⟧§",
     "(x ~ '§' ~ y) | title ~ (x ~ '§').upper()": "§⟦§⟧§§§⟦§⟧",
 }
@@ -290,8 +293,18 @@ def test_data_is_not_taken_for_the_same_text_of_the_templates(expression):
     assert model().read(prompt.ids) == TWINS[expression] + "§§⟦§⟧§§⟦§⟧¤"
 
 
+def test_a_printed_text_in_which_a_string_is_not_found_trusts_nothing_after_it(monkeypatch):
+    """No value is known to print so."""
+    monkeypatch.setattr(printing, "encode_basestring", lambda text: f"<{text}>")
+    builder = model().builder.with_template(wrapped(printed("['§', x, '§'] | tojson")))
+    prompt = builder.build_prompt([user("¤")], chat_template_kwargs={"x": "¤", "y": "¤"})
+    assert model().read(prompt.ids) == '["§", "¤", "§"]¤⟦§⟧¤⟦§⟧¤'
+
+
 def test_a_seal_trusts_none_of_what_it_hides():
-    calls = [f"s.{name}('Ωω')" for name in ("split", "rsplit", "partition", "rpartition", "removeprefix", "removesuffix")]
+    calls = [
+        f"s.{name}('Ωω')" for name in ("split", "rsplit", "partition", "rpartition", "removeprefix", "removesuffix")
+    ]
     expression = " ~ ".join([*calls, "s.replace('Ωω', x)", "s | replace('Ωω', x)"])
     source = "{% set x = messages[0].content %}{% set s = 'Ωω' ~ x ~ 'Ωω' ~ x ~ 'Ωω' %}" + printed(expression)
     builder = model().builder.with_template(source)
