@@ -25,11 +25,23 @@ def trained_spans(rendering: Rendering, turns: Callable[[], list[Turn]], untrain
     The turns are asked for only if needed, since a template with such blocks need not have any that can be found.
     """
     if not rendering.generated:
+        check_roles(rendering.roles)
         return [(turn.start, turn.end) for turn in turns() if turn.message not in untrained]
     if not untrained:
         return list(rendering.generated)
     context = coverage(rendering, [(turn.start, turn.end) for turn in turns() if turn.message in untrained])
     return [(start, end) for start, end in rendering.generated if context.find(1, start, end) < 0]
+
+
+def check_roles(roles: Mapping[int, str]) -> None:
+    """A template writes `Assistant` as some other speaker, whose turns would go untrained without a word."""
+    for index, role in roles.items():
+        if role not in ASSISTANT_ROLES and role.lower() in ASSISTANT_ROLES:
+            raise TemplateError(
+                f"messages[{index}] has the role {role!r}, which the template does not take for the assistant's. "
+                "Write 'assistant', or read the chat with promptkit.read_row.",
+                place=f"messages[{index}].role",
+            )
 
 
 def coverage(rendering: Rendering, spans: Sequence[Span]) -> bytearray:

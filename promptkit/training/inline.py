@@ -24,7 +24,7 @@ def call_of(given: Any, place: str) -> Json:
     call = as_object(given, place)
     if "function" in call:
         return call
-    arguments = next((call[key] for key in ("arguments", "parameters") if key in call), {})
+    arguments: Any = next((call[key] for key in ("arguments", "parameters") if key in call), {})
     if unread := call.keys() - {"name", "arguments", "parameters", "id", "type"}:
         raise MessageError.at(place, f"has the key {min(map(str, unread))!r}. A call has a 'name' and 'arguments'.")
     function = {"name": as_text(call.get("name"), f"{place}.name"), "arguments": arguments}

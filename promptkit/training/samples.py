@@ -30,6 +30,7 @@ def training_samples(
 ) -> list[PromptData]:
     check_choice("train", train, Train)
     check_choice("history", history, History)
+    masks.check_roles({index: message["role"] for index, message in enumerate(request.messages)})
     trained = trained_messages(request, train, masks.untrained_messages(request.messages))
     return turn_samples(model, request, trained, history)
 
