@@ -200,10 +200,11 @@ class _RowReader:
         return chosen[:shared], (chosen[shared:], rejected[shared:])
 
     def _prompt_of_pair(self) -> list[Json]:
-        if self._name(*_PROMPTS):
+        if self._peek(self._name(*_PROMPTS)):
             return [*self._history(), *self._turns("user", *_PROMPTS)]
-        if self._name("messages", *_CONVERSATIONS):
-            return self._messages("messages", *_CONVERSATIONS)
+        chat = self._name("messages", *_CONVERSATIONS)
+        if self._peek(chat) and not self._is_answered(chat):
+            return self._messages(chat)
         return self._instruction() if self._name("instruction", "input") else []
 
     def _side(self, prompt: list[Json], name: str) -> list[Json]:
@@ -216,7 +217,7 @@ class _RowReader:
         side = self._turns("assistant", name)
         if not side:
             raise MessageError.at(name, "has no messages.")
-        said = [message.get("content") for message in side]
+        said = (message.get("content") for message in side)  # each search goes on where the last one ended
         if side[0]["role"] != "assistant" and all(message.get("content") in said for message in prompt):
             return side
         if side[0]["role"] != "assistant" and prompt and prompt[-1]["role"] == "user":
