@@ -3,8 +3,9 @@ import re
 import pytest
 
 import promptkit
+from promptkit.prompt import pipeline
 from tests import material
-from tests.chats import HI, assistant, user
+from tests.chats import HI, TOOLS, assistant, call, calls, result, user
 from tests.models import builder, fitted, reference_ids, transformers_text
 from tests.prompt.test_masks import AGENT, CHAT, CHAT_TEMPLATES, needed_tools, trained, with_reasoning
 
@@ -80,3 +81,70 @@ def test_padded_batches_suit_generation_and_training():
         for_training["labels"][0].tolist()
         == [-100] * (len(short) - 3) + reference_ids("smol", "Yes<|im_end|>") + [-100] * 3
     )
+
+
+def tasks(count, steps, thinks=lambda step: True):
+    chat = []
+    for task in range(count):
+        chat.append(user(f"Q{task}"))
+        for step in range(steps):
+            thought = {"reasoning_content": f"T{step}"} if thinks(step) else {}
+            call_id = f"c{task}{step:07}"
+            chat += [calls(call({"city": f"C{step}"}, call_id=call_id), **thought), result("R", call_id=call_id)]
+        chat.append(assistant(f"A{task}", reasoning_content="T"))
+    return chat
+
+
+@pytest.mark.parametrize("name", ["Qwen3-0.6B", "GLM-4.6", "gpt-oss-120b"])
+@pytest.mark.parametrize("thinks", [lambda step: True, lambda step: step not in (4, 7, 13)], ids=["always", "mostly"])
+def test_turns_that_are_merged_unrendered_have_their_real_contexts(name, thinks):
+    source, chat = material.template(name), tasks(2, 18, thinks)
+    chat = [{**each, "thinking": each["reasoning_content"]} if "reasoning_content" in each else each for each in chat]
+    samples = fitted(source)[0].training_samples(chat, tools=TOOLS)
+    turns = [(sample, stretch) for sample in samples for stretch in trained(sample)]
+    answers = [index for index, message in enumerate(chat) if message["role"] == "assistant"]
+    for (sample, stretch), index in zip(turns, answers, strict=True):
+        assert sample.text.startswith(transformers_text(source, chat[:index], True, tools=TOOLS) + stretch)
+        assert stretch.removesuffix("<|user|>").removesuffix("<|observation|>") in transformers_text(
+            source, chat[: index + 1], tools=TOOLS
+        )
+    assert len(samples) == (8 if name == "Qwen3-0.6B" and not thinks(4) else 2)
+
+
+@pytest.mark.parametrize("name", ["Qwen3-0.6B", "GLM-4.6"])
+def test_the_work_for_two_tasks_grows_as_their_calls_do(name, monkeypatch):
+    rendered, render = [], pipeline.render
+    monkeypatch.setattr(pipeline, "render", lambda *given: rendered.append(len(given[2])) or render(*given))
+    work = []
+    for steps in (20, 200):
+        assert len(fitted(material.template(name))[0].training_samples(tasks(2, steps), tools=TOOLS)) == 2
+        work.append(sum(rendered) - sum(work))
+    assert work[1] < 12 * work[0]
+
+
+@pytest.mark.parametrize("name", ["Qwen3-0.6B", "Qwen3.5-4B", "GLM-4.6", "gpt-oss-120b"])
+def test_history_as_generated_is_what_a_roll_out_holds(name):
+    model, oracle = fitted(material.template(name))
+    chat = tasks(3, 1)
+    (sample,) = model.training_samples(chat, tools=TOOLS, history="generated")
+    turns = [stretch for each in model.training_samples(chat, tools=TOOLS) for stretch in trained(each)]
+    conversation = model.conversation(chat[:1], tools=TOOLS)
+    for turn, following in zip(turns, [*chat[2::2], None], strict=True):
+        conversation.add_generated(oracle.encode(turn).ids)
+        if following:
+            conversation.add_messages([following])
+    assert (sample.ids, sample.assistant_mask) == (conversation.ids, conversation.generated_mask)
+
+
+def test_history_cannot_be_kept_where_the_template_moves_text():
+    model, _ = fitted(material.template("Mistral-Nemo-Instruct-2407"))
+    with pytest.raises(promptkit.TemplateError, match="--per-turn"):
+        model.training_samples(CHAT[1:], tools=TOOLS, history="generated")
+
+
+def test_only_the_last_turn_can_be_trained():
+    model, _ = fitted(material.template("Qwen3-0.6B"))
+    for history in ("template", "generated"):
+        (sample,) = model.training_samples(THOUGHTFUL, train="last", history=history)
+        assert trained(sample) == ["<think>\nT2\n</think>\n\nA2<|im_end|>"]
+        assert ("T1" in sample.text) == (history == "generated")
