@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from promptkit.model import patterns
 from promptkit.model.alphabet import ALPHABET
 from promptkit.model.description import RankedMerges, Split, ToBytes, Vocabulary
+from promptkit.model.oniguruma import checked
 
 _GAPLESS = (patterns.LLAMA3, patterns.QWEN2, patterns.GPT4O, patterns.TEKKEN, patterns.GPT2)
 _ESCAPE = r"\\[pPx]\{[^}]*\}|\\."
@@ -36,7 +37,7 @@ def split_by(pattern: str) -> Split:
     """What tiktoken does with a pattern: it keeps the matches alone. Raises `ValueError` where that is unsure."""
     if pattern in _GAPLESS:
         return Split(pattern)
-    return Split("".join(_as_oniguruma(pattern)), "Removed", invert=True)
+    return Split(checked("".join(_as_oniguruma(pattern))), "Removed", invert=True)
 
 
 def _as_oniguruma(pattern: str) -> Iterable[str]:

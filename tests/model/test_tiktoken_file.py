@@ -112,7 +112,7 @@ def test_a_given_pattern_means_what_it_does_to_tiktoken(tmp_path, pattern):
         ("", "one of llama3"),
         (r"\b.+", "not supported"),
         ("(?m).$", "not supported"),
-        ("(.", "does not compile"),
+        ("(.", r"tokenizer\.model.*brackets"),
         (7, "must be a str"),
     ],
 )
