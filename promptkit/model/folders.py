@@ -82,7 +82,7 @@ def read_file(path: Path, name: str, pattern: str | None, folder: Path | None = 
         if is_rank_file(start):
             return around_makers_file(read_rank_file(path, name, configs, pattern), configs)
     if pattern is not None:
-        raise ModelError(f"pattern applies only to a tiktoken rank file, and {name} is not one. Leave it out.")
+        raise ModelError(f"pattern applies only to a tiktoken rank file, and {path} is not one, or is damaged.")
     if is_gguf:
         from promptkit.model.gguf_model import read_gguf
 
@@ -107,4 +107,10 @@ def _read_json(path: Path, name: str, configs: Configs) -> Model:
 
 
 def _read_other(path: Path, name: str, start: bytes, configs: Configs) -> Model:
+    from promptkit.model import bare_models, rwkv, sentencepiece
+
+    if sentencepiece.is_sentencepiece(start):
+        return bare_models.sentencepiece_model(path, name, configs)
+    if rwkv.is_rwkv(start):
+        return bare_models.rwkv_model(path, name)
     raise ModelError(f"{path} is no {KINDS}, or is damaged. Name one of those, or the model's folder.")

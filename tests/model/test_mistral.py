@@ -4,6 +4,7 @@ import json
 import random
 from functools import cache
 
+import numpy as np
 import pytest
 from mistral_common.protocol.instruct.request import ChatCompletionRequest
 from mistral_common.protocol.instruct.validator import ValidationMode
@@ -14,7 +15,13 @@ from tests.chats import HI, ROUND_TRIP, TOOLS, assistant, call, calls, parts, re
 from tests.model.makers import MISTRAL_DATA, mixed_texts, small_tekken, write
 
 EFFORTS = {"reasoning_effort": {"type": "enum", "accepts_none": True, "default": "none", "values": ["high", "none"]}}
-REAL = {"tekken": "tekken_240718.json", "tekken with images": "tekken_240911.json"}
+REAL = {
+    "tekken": "tekken_240718.json",
+    "tekken with images": "tekken_240911.json",
+    "v2": "mistral_instruct_tokenizer_240216.model.v2",
+    "v3": "mistral_instruct_tokenizer_240323.model.v3",
+    "v7": "mistral_instruct_tokenizer_241114.model.v7",
+}
 MADE = {f"tekken v{version}": small_tekken(version) for version in (3, 7, 11, 13)}
 MADE["tekken v15"] = small_tekken(15, model_settings_builder=EFFORTS)
 NAMES = [pytest.param(name, marks=[pytest.mark.slow] * name.startswith("tekken")) for name in REAL] + list(MADE)
@@ -102,7 +109,7 @@ def test_reasoning_and_its_effort_are_written(pair, effort):
     assert model.build_prompt(chat, chat_template_kwargs=options).ids == expected_ids(oracle, chat, **options)
 
 
-@pytest.mark.parametrize("name", MADE)
+@pytest.mark.parametrize("name", ["v3", "v7", *MADE])
 def test_a_call_that_the_maker_writes_is_parsed(pair, name):
     model, oracle = pair(name)
     prompt = model.build_prompt(ROUND_TRIP[:1], tools=TOOLS)
@@ -118,6 +125,39 @@ def test_a_bundled_template_can_be_chosen_by_name(pair, version):
     assert (
         model.build_prompt(chat, tools=TOOLS).ids == pair(f"tekken v{version}")[0].build_prompt(chat, tools=TOOLS).ids
     )
+
+
+def test_version_1_gets_the_template_of_its_time():
+    chat, path = [system("Be brief."), *HI, assistant("Yes"), user("Go")], MISTRAL_DATA / "tokenizer.model.v1"
+    assert promptkit.load(path).build_prompt(chat).ids == expected_ids(MistralTokenizer.v1(), chat)
+
+
+@pytest.mark.parametrize("name", ["v2", "v3", "v7"])
+def test_under_the_plain_name_the_pieces_tell_the_version(pair, tmp_path, name):
+    model = promptkit.load(write(tmp_path, {"tokenizer.model": (MISTRAL_DATA / REAL[name]).read_bytes()}))
+    assert model.build_prompt([*HI, assistant("Yes"), user("Go")]).ids == [1, 3, 16127, 4, 6360, 2, 3, 3955, 4]
+    chat = [system("Be brief."), *ROUND_TRIP]
+    assert model.build_prompt(chat, tools=TOOLS).ids == expected_ids(pair(name)[1], chat, tools=TOOLS)
+
+
+@pytest.mark.slow
+def test_a_last_lone_image_goes_first(pair, monkeypatch):
+    from mistral_common.protocol.instruct.chunk import ImageChunk
+    from PIL import Image
+
+    # Its pixels need OpenCV, and its ids do not.
+    monkeypatch.setattr("mistral_common.tokens.tokenizers.image.transform_image", lambda *_: np.zeros((3, 16, 16)))
+    model, oracle = pair("tekken with images")
+    image = ImageChunk(image=Image.new("RGB", (16, 16))).to_openai()
+    for content in ([*parts("a", "b"), image], [image, *parts("a"), image], [*parts("a"), image, *parts("b")]):
+        placeholders = [token for token in expected_ids(oracle, [user(content)]) if token != 13]  # less [IMG_END]
+        assert model.build_prompt([user(content)]).ids == placeholders
+
+
+@pytest.mark.parametrize("name", ["v3", "tekken v3", "tekken v7", "tekken v11"])
+def test_a_call_id_of_another_form_is_never_written(pair, name):
+    chat = [*HI, calls(call({}, call_id="call_abc")), result("Rainy", call_id="call_abc")]
+    assert "call_abc" not in pair(name)[0].build_prompt(chat, tools=TOOLS).text
 
 
 def test_a_template_beside_the_file_outranks_the_bundled_one(tmp_path):
