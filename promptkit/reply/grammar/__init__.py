@@ -1,0 +1,1 @@
+"""Compiling the replies that a request allows into GBNF."""
