@@ -59,8 +59,7 @@ def image_spans(
 
 
 def _processor(model: ChatModel, settings: str) -> tuple[Family, Settings]:
-    files = getattr(model.description, "image_files", {})  # older pickles have none
-    family, processor = processor_of(files, json.loads(settings))
+    family, processor = processor_of(model.description.image_files, json.loads(settings))
     for token in (family.placeholder, *family.tokens.split()):
         if token not in model.codec.controls:
             raise ModelError(
