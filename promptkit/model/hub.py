@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from functools import partial
 from glob import escape
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from huggingface_hub import HfApi, constants, errors, get_session, hf_hub_url, snapshot_download
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
@@ -28,7 +28,14 @@ _DEFAULT_TAGS = ("Q4_K_M", "Q8_0")
 _PAUSES = (0.3, 1.0)
 _PATIENCE_SECONDS = 10  # past this, the client has been trying again by itself
 _SMALLEST_RANGE, _LARGEST_RANGE = 256 << 10, 2 << 20
-_SHAPING_IDS = ("tokenizer_config.json", "added_tokens.json", "chat_template.*", "additional_chat_templates/*")
+_SHAPING_IDS = ("tokenizer_config.json", "chat_template.*", "additional_chat_templates/*")
+
+
+class _Copy(NamedTuple):
+    vocabulary_file: Path
+    folder: Path
+    missing: list[str]
+    """The files that shape prompts, and that the repository is known to have but this copy lacks."""
 
 
 def read_hub(source: str, revision: str | None, pattern: str | None) -> Model:
@@ -39,16 +46,21 @@ def read_hub(source: str, revision: str | None, pattern: str | None) -> Model:
     revision = revision or "main"
     cache = RepositoryCache(repository)
     try:
-        path, folder = _fetched(cache, repository, revision, tag)
+        copy = _fetched(cache, repository, revision, tag)
     except ModelError:
         raise
     except Exception as error:  # the client lets the errors of its HTTP library through
         raise _explained(error, repository, revision) from error
-    return replace(folders.read_file(path, source, pattern, folder), name=source)
+    if copy.missing:
+        warnings.warn(
+            f"The Hub cannot be reached, and the cached copy of {repository} lacks {', '.join(copy.missing)}, so its "
+            "prompts may differ from those of training. Load it once with a connection.",
+            stacklevel=2,
+        )
+    return replace(folders.read_file(copy.vocabulary_file, source, pattern, copy.folder), name=source)
 
 
-def _fetched(cache: RepositoryCache, repository: str, revision: str, tag: str) -> tuple[Path, Path]:
-    """The vocabulary's file, and the folder of the configs."""
+def _fetched(cache: RepositoryCache, repository: str, revision: str, tag: str) -> _Copy:
     try:
         snapshot = cache.listed(revision) or _listed(cache, repository, revision)
     except errors.RevisionNotFoundError:
@@ -58,17 +70,33 @@ def _fetched(cache: RepositoryCache, repository: str, revision: str, tag: str) -
             return found
         snapshot = _patiently(partial(_listed, cache, repository, revision))
     file = _chosen(snapshot.files, repository, tag)
+    try:
+        _download(snapshot, repository, file)
+    except ModelError:
+        raise
+    except Exception:
+        if (found := _cached(cache, repository, revision, tag)) and not found.missing:
+            return found
+        raise
+    cache.remember(revision, snapshot)
+    return _Copy(snapshot.path_of(file), snapshot.folder, [])
+
+
+def _download(snapshot: Snapshot, repository: str, file: str) -> None:
     if file.endswith(".gguf"):
         if not snapshot.holds(file):
             url = hf_hub_url(repository, file, revision=snapshot.commit)
             snapshot.keep_header(file, fetch_fields(f"{repository}/{file}", partial(_some_bytes, url)))
     elif missing := [name for name in (file, *_matching(snapshot.files, CONFIG_FILES)) if not snapshot.holds(name)]:
-        download = partial(snapshot_download, repository, revision=snapshot.commit, tqdm_class=_NoProgress)
-        _patiently(partial(download, allow_patterns=list(map(escape, missing))))
-        if absent := [name for name in missing if not snapshot.holds(name)]:
-            raise ModelError(f"{absent[0]} of {repository} could not be fetched from the Hugging Face Hub. Try again.")
-    cache.remember(revision, snapshot)
-    return snapshot.path_of(file), snapshot.folder
+
+        def download() -> None:
+            patterns = list(map(escape, missing))
+            snapshot_download(repository, revision=snapshot.commit, allow_patterns=patterns, tqdm_class=_NoProgress)
+            # After a fault, the client may hand back whatever it has.
+            if absent := [name for name in missing if not snapshot.holds(name)]:
+                raise OSError(f"{absent[0]} did not arrive")
+
+        _patiently(download)
 
 
 def _listed(cache: RepositoryCache, repository: str, revision: str) -> Snapshot:
@@ -79,23 +107,16 @@ def _listed(cache: RepositoryCache, repository: str, revision: str) -> Snapshot:
     return cache.snapshot(commit, files)
 
 
-def _cached(cache: RepositoryCache, repository: str, revision: str, tag: str) -> tuple[Path, Path] | None:
+def _cached(cache: RepositoryCache, repository: str, revision: str, tag: str) -> _Copy | None:
     """What an earlier load, or another program, left on disk."""
     for snapshot in cache.snapshots_of(revision):
         try:
             file = _chosen(snapshot.files, repository, tag)
         except ModelError:
             continue
-        if not snapshot.holds(file):
-            continue
-        missing = [name for name in _matching(snapshot.files, _SHAPING_IDS) if not snapshot.holds(name)]
-        if missing and not file.endswith(".gguf"):
-            warnings.warn(
-                f"The Hub cannot be reached, and the cached copy of {repository} lacks {', '.join(missing)}, so its "
-                "prompts may differ from those of training. Load it once with a connection.",
-                stacklevel=2,
-            )
-        return snapshot.path_of(file), snapshot.folder
+        if snapshot.holds(file):
+            needed = [] if file.endswith(".gguf") else _matching(snapshot.files, _SHAPING_IDS)
+            return _Copy(snapshot.path_of(file), snapshot.folder, [name for name in needed if not snapshot.holds(name)])
     return None
 
 

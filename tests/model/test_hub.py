@@ -164,6 +164,14 @@ def test_the_cache_serves_when_the_hub_does_not(hub, files, gguf, is_gguf, fault
     assert text() == "own Hi"
 
 
+def test_the_last_whole_copy_serves_when_a_new_commit_cannot_be_fetched(hub, gguf):
+    hub.publish({"m.gguf": gguf("old")})
+    text()
+    hub.publish({"m.gguf": gguf("new")})
+    hub.faults = [("m.gguf", 503)] * 3
+    assert (text(), text()) == ("old Hi", "new Hi")
+
+
 def test_offline_what_another_program_fetched_serves(hub, files):
     hub.publish(files)
     huggingface_hub.snapshot_download(REPOSITORY, allow_patterns="tokenizer*")
