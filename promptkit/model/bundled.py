@@ -105,6 +105,10 @@ def advice(vocabulary: Vocabulary, is_control: Callable[[str], bool]) -> str:
     rows = [row for row in rows if not set(row.needs).issubset(_SENTENCE)] or rows
     if any(isinstance(step, Prefix) and step.first_only for step in vocabulary.pre_tokenizers):
         rows = [row for row in rows if not row.needs_prefix]
+    if is_control("[ARGS]"):  # Mistral's version 11 or later
+        rows = [row for row in rows if row.mistral_version is None]
+    if is_control("[TOOL_CALLS]") and not rows:
+        return "No bundled one fits its control tokens. If it came with a tekken.json, name that."
     if not rows:
         return "No bundled one fits its control tokens."
     names = ", ".join(row.name for row in rows)

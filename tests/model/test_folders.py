@@ -126,7 +126,9 @@ def test_a_class_that_moves_the_files_ids_is_refused(tmp_path):
 
 
 def test_no_template_is_advised_that_is_sure_to_give_wrong_ids(tmp_path):
-    with pytest.raises(promptkit.ModelError, match=r"tokens: mistral-v3, mistral-v7\. Use one only if"):
+    with pytest.raises(promptkit.ModelError, match=r"tokens: mistral-v3\. Use one only if"):
+        promptkit.load(write(tmp_path / "v3", {"tokenizer.model.v99": V3.read_bytes()})).build_prompt(HI)
+    with pytest.raises(promptkit.ModelError, match="No bundled one fits"):
         promptkit.load(write(tmp_path / "new", {"tekken.json": small_tekken(99)})).build_prompt(HI)
     with pytest.raises(promptkit.ModelError, match=r"tokens: zephyr\."):
         promptkit.load(with_pieces(tmp_path, {"legacy": False})).build_prompt(HI)
