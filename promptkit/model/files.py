@@ -45,11 +45,11 @@ def first_bytes(path: Path) -> bytes:
     return start
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, max_bytes: int = _MAX_FILE_BYTES) -> str:
     first_bytes(path)
     with reading(path):
-        if path.stat().st_size > _MAX_FILE_BYTES:
-            raise ModelError(f"{path} is larger than {_MAX_FILE_BYTES >> 20} MB, so it is no tokenizer file.")
+        if path.stat().st_size > max_bytes:
+            raise ModelError(f"{path} is larger than {max_bytes >> 20} MB, so it is no tokenizer file.")
         return path.read_text(encoding="utf-8-sig")
 
 

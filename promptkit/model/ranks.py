@@ -11,6 +11,7 @@ from promptkit.model.description import RankedMerges, Split, ToBytes, Vocabulary
 from promptkit.model.oniguruma import checked
 
 _GAPLESS = (patterns.LLAMA3, patterns.QWEN2, patterns.GPT4O, patterns.TEKKEN, patterns.GPT2)
+_MAX_PATTERN_LENGTH = 10_000
 _ESCAPE = r"\\[pPx]\{[^}]*\}|\\."
 _CLASS = rf"\[\^?(?:{_ESCAPE}|\[(?:{_ESCAPE}|[^\[\]\\])*+\]|[^\[\]\\])*+\]"
 _ATOM = re.compile(rf"(?P<flags>\(\?[a-z-]+[:)])|(?P<atom>{_ESCAPE}|{_CLASS}|.)(?P<count>\{{[\d,]+\}}\+)?", re.DOTALL)
@@ -37,6 +38,8 @@ def split_by(pattern: str) -> Split:
     """What tiktoken does with a pattern: it keeps the matches alone. Raises `ValueError` where that is unsure."""
     if pattern in _GAPLESS:
         return Split(pattern)
+    if len(pattern) > _MAX_PATTERN_LENGTH:
+        raise ValueError(f"its pattern is longer than {_MAX_PATTERN_LENGTH:,} characters")
     return Split(checked("".join(_as_oniguruma(pattern))), "Removed", invert=True)
 
 

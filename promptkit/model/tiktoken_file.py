@@ -14,6 +14,7 @@ from promptkit.model.gguf_presets import PRESETS
 from promptkit.model.ranks import ranked_vocabulary, split_by
 
 _FIRST_LINE = re.compile(rb"(?:\xef\xbb\xbf)?\s*[A-Za-z0-9+/]+=*[ \t]+\d+\s")
+_MAX_FILE_BYTES = 24 << 20  # Llama 4's has 3.6 MB
 _PLAIN_CLASSES = ("", "PreTrainedTokenizer", "TokenizersBackend", "LlamaTokenizer")
 
 
@@ -93,7 +94,7 @@ def is_rank_file(start: bytes) -> bool:
 
 def read_rank_file(path: Path, name: str, configs: Configs, pattern: str | None) -> Model:
     with understanding(path):
-        tokens = _tokens(read_text(path))
+        tokens = _tokens(read_text(path, _MAX_FILE_BYTES))
     size, named = len(tokens), _FAMILIES.get(pattern or "")
     family = _told_family(path, size, configs)
     if family is None and named is not None and named.size in (size, None):

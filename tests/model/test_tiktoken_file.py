@@ -127,6 +127,13 @@ def test_the_size_tells_nothing_beside_an_unknown_class(tmp_path):
         promptkit.load(write(tmp_path, files))
 
 
+def test_an_oversized_file_is_refused_unread(tmp_path):
+    with (write(tmp_path, {"x.tiktoken": small_ranks()}) / "x.tiktoken").open("ab") as file:
+        file.truncate(1 << 30)
+    with pytest.raises(promptkit.ModelError, match=r"x\.tiktoken is larger than"):
+        promptkit.load(tmp_path, pattern="llama3")
+
+
 def test_a_file_saved_on_windows_reads_the_same(tmp_path):
     write(tmp_path, {"tokenizer.model": b"\xef\xbb\xbf" + small_ranks().replace(b"\n", b"\r\n\r\n")})
     assert promptkit.load(tmp_path, pattern="llama3").tokenizer.encode("Hi123") == [259, 258]
