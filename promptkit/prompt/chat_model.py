@@ -21,8 +21,10 @@ from promptkit.render.plans import Plans
 from promptkit.render.renderer import Renderer
 from promptkit.render.turn_syntax import TurnSyntax
 from promptkit.reply.detokenizer import TokenTexts
+from promptkit.request.options import BuildRequest
 from promptkit.request.shapes import TOOL_ROLES, Message, is_structured
 from promptkit.spelling import MARKER, Atoms, any_of
+from promptkit.template.form import stand_apart
 from promptkit.template.template import ChatTemplate
 from promptkit.tokenizer import controls
 from promptkit.tokenizer.codec import Codec
@@ -65,7 +67,7 @@ class ChatModel:
     ) -> None:
         """`source` overrides the model's templates. `own` is the model with those, whose vocabulary is shared."""
         self.description, self.native, self.source = description, native, source
-        self.plans: dict[Renderer, Plans] | None = {} if plans else None
+        self.plans = Plans(self._for_plan) if plans else None
         self._own = None if source is None else own or ChatModel(description, native)
         self.base: Codec = (
             self._own.base if self._own else Codec.of(description.vocabulary, description.end_ids, native)
@@ -111,14 +113,20 @@ class ChatModel:
 
     def renderer(self, name: str) -> Renderer:
         if name not in self._renderers:
-            renderer = Renderer(ChatTemplate(self.sources[name], self.description.token_variables))
-            if self.plans is not None:
-                self.plans[renderer] = Plans(renderer)
-            self._renderers[name] = renderer
+            template = ChatTemplate(self.sources[name], self.description.token_variables)
+            self._renderers[name] = Renderer(template, remembers=self.plans is not None)
         return self._renderers[name]
 
     def renderer_for(self, has_tools: bool, messages: Sequence[Message] = ()) -> Renderer:
         return self.renderer(self.choose(has_tools, messages))
+
+    def _for_plan(self, request: BuildRequest) -> tuple[Renderer, re.Pattern[str] | None]:
+        controls = self.codec.control_pattern if self._controls_stand_apart else None
+        return self.renderer_for(bool(request.tools), request.messages), controls
+
+    @cached_property
+    def _controls_stand_apart(self) -> bool:
+        return stand_apart(self.codec.controls)
 
     def syntax(self, has_tools: bool, variables: dict[str, Any], messages: Sequence[Message] = ()) -> ChatSyntax:
         """How turns and replies are written for a request."""

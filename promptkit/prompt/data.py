@@ -30,6 +30,7 @@ class PromptData:
 
     model: ChatModel
     request: BuildRequest
+    """Where a plan was used, neutral words stand for the texts of its messages. The rendering has the real ones."""
     rendering: Rendering
     parts: Parts
     respelled: list[Span]

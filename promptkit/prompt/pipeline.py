@@ -19,8 +19,7 @@ def build(model: ChatModel, request: BuildRequest, indices: Sequence[int] | None
 
 def render(model: ChatModel, request: BuildRequest, indices: Sequence[int] | None = None) -> Rendering:
     renderer = model.renderer_for(bool(request.tools), request.messages)
-    planned = model.plans[renderer].render(request) if model.plans and indices is None else None
-    rendering = planned or renderer.render(
+    rendering = renderer.render(
         request, indices, generate=request.generate, leave_open=request.leave_open, strict=request.strict
     )
     if not request.image_settings:

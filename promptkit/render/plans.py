@@ -3,212 +3,193 @@
     shape   [user: _]                          texts  [" Hi"]
     plan    "<|user|>" trim(_) "<|end|>"       guard  no text holds "/think"
 
-A plan is made from neutral words, so it keeps no message's text. It gives a `Rendering` like any other, in
-which each text is data, for the same final check.
+A plan is made from its shape alone, with neutral words for texts. The shape has then passed every check of a request,
+so only the texts of a later one need any. A filled plan is a `Rendering`, for the same final check as any other.
 """
 
 import marshal
+import re
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from copy import copy
-from dataclasses import fields, replace
-from functools import cached_property
-from itertools import chain
-from operator import attrgetter, itemgetter
+from functools import partial
 from typing import Any
 
 from promptkit.bounded import BoundedDict
 from promptkit.errors import PromptkitError
 from promptkit.render.renderer import Renderer
-from promptkit.request.options import BuildRequest
-from promptkit.request.shapes import REASONING_KEYS, TOOL_ROLES, Message, is_structured
+from promptkit.request.options import BuildRequest, Options, read_build_request
+from promptkit.request.shapes import REASONING_KEYS, TOOL_ROLES, is_structured
+from promptkit.request.values import is_sound
+from promptkit.spelling import any_of
 from promptkit.template import blanks
 from promptkit.template.blanks import Blank, BlankSandbox, Guards, Hole, NeedsText
 from promptkit.template.budget import Budget
-from promptkit.template.ledger import Ledger, Origin
-from promptkit.template.rendering import Form, Rendering
+from promptkit.template.form import Filled, Form
+from promptkit.template.ledger import Ledger
 from promptkit.template.sandbox import strftime_now
 from promptkit.template.template import ChatTemplate
-from promptkit.template.traced import Traced, concat, distrust, number_of, runs
+from promptkit.template.traced import Traced, distrust, number_of, runs
 
 _CACHE_BYTES, _SEEN_BYTES = 16 << 20, 1 << 20
-_BYTES_PER_HASH = 100
-_BYTES_PER_SHAPE, _BYTES_PER_MESSAGE, _BYTES_PER_PLANNED_TEXT, _BYTES_PER_CHARACTER = 500, 40, 800, 8
+_BYTES_PER_HASH, _BYTES_PER_SHAPE, _BYTES_PER_VALUE, _BYTES_PER_TEXT, _BYTES_PER_CHARACTER = 100, 3_000, 300, 1_200, 12
 _MAX_MESSAGES = 1_000
 _MAX_FILLED = 4_000_000
-"""Far within a render's limits, so that a plan never lets through what the template would be refused."""
+"""Far within the limits of a request and of a render, so that a plan lets nothing through that they would refuse."""
 
-_STRUCTURES = ("tools", "documents", "variables")
-_structures_of = attrgetter(*_STRUCTURES)
-_settings_of = attrgetter(
-    *(f.name for f in fields(BuildRequest) if f.name not in ("messages", "max_tokens", *_STRUCTURES))
-)
-_role_of, _content_of = itemgetter("role"), itemgetter("content")
-_JUST_STR = {str}
+Shape = tuple[Hashable, ...]
+"""The options, as marshal writes them, and then each message: likewise, or just its role if it is of the usual form."""
 
 
 class Plans:
-    """The plans of one template. A shape is planned when it comes a second time, since many never do."""
+    """A shape is planned when it comes a second time, since many never do."""
 
-    def __init__(self, renderer: Renderer) -> None:
-        self._renderer = renderer
-        self._plans: BoundedDict[Hashable, _Plan | None] = BoundedDict(_CACHE_BYTES)
+    def __init__(self, prepare: Callable[[BuildRequest], tuple[Renderer, re.Pattern[str] | None]]) -> None:
+        """`prepare` gives a request's renderer, and the controls for its `Form`."""
+        self._prepare = prepare
+        self._plans: BoundedDict[Shape, _Plan | None] = BoundedDict(_CACHE_BYTES)
         """None for a shape that has no plan."""
         self._seen: BoundedDict[int, bool] = BoundedDict(_SEEN_BYTES)
 
-    def render(self, request: BuildRequest) -> Rendering | None:
-        """None where the template itself must run."""
-        if request.leave_open or request.trusted_roles or len(request.messages) > _MAX_MESSAGES:
+    def fill(self, messages: Any, options: Options) -> tuple[BuildRequest, Filled] | None:
+        """The rendering, and the request but for its texts. None where the template itself must run."""
+        if type(messages) is not list or len(messages) > _MAX_MESSAGES:
             return None
+        texts: list[str] = []
         try:
-            messages, texts = _shape_and_texts(request.messages)
-            structures = _structures_of(request)
-            beside = b"" if structures == (None, None, {}) else _exact_key(structures)
-        except ValueError:  # Trusted text
+            # Unlike ==, marshal tells 1 from True and minds the order of keys. It refuses Trusted text.
+            found: list[Hashable] = [marshal.dumps(options)]  # type: ignore[arg-type]
+            for message in messages:
+                if type(message) is dict and len(message) == 2:
+                    first, second = message
+                    role, text = message[first], message[second]
+                    is_usual = first == "role" and second == "content" and type(role) is type(text) is str
+                    if is_usual and text and not text.isspace():
+                        found.append(role)
+                        texts.append(text)
+                        continue
+                found.append(marshal.dumps(_with_texts(message, texts.append)))
+        except (ValueError, TypeError, AttributeError, KeyError):  # reading the request will say what is wrong
             return None
-        shape = messages, beside, _settings_of(request)
+        shape = tuple(found)
         plan = self._plans.get(shape)
         if plan and not (plan.dates and plan.is_outdated()):
             return plan.fill(texts)
         if hash(shape) not in self._seen:
             self._seen.remember(hash(shape), True, _BYTES_PER_HASH)
         elif plan or shape not in self._plans:
-            size = _BYTES_PER_SHAPE + _BYTES_PER_MESSAGE * len(request.messages) + len(beside)
-            self._learn(shape, size + (len(messages) if isinstance(messages, bytes) else 0), request)
+            self._learn(shape, len(texts))
         return None
 
-    def _learn(self, shape: Hashable, size: int, request: BuildRequest) -> None:
-        if not self._plans.has_room_for(size):
+    def _learn(self, shape: Shape, texts: int) -> None:
+        size = _BYTES_PER_SHAPE + sum(len(each) + 100 for each in shape)  # type: ignore[arg-type, misc]
+        if not self._plans.has_room_for(size * _BYTES_PER_CHARACTER):
             return
-        with suppress(NeedsText, PromptkitError, RecursionError):
-            plan = _Plan(self._renderer, request)
-            if self._plans.has_room_for(size + plan.size):
+        with suppress(NeedsText, PromptkitError, TypeError, RecursionError):
+            request, words = _example_of(shape)
+            plan = _Plan(request, words, *self._prepare(request))
+            if len(words) == texts and self._plans.has_room_for(size + plan.size):
                 self._plans.remember(shape, plan, size + plan.size)
                 return
         self._plans.remember(shape, None, size)
 
 
-def _exact_key(value: Any) -> bytes:
-    """It tells 1 from True and keeps the order of keys. Later versions also record which objects are shared."""
-    return marshal.dumps(value, 2)
-
-
-def _shape_and_texts(messages: list[Message]) -> tuple[Hashable, list[str]]:
-    keys = tuple(chain.from_iterable(messages))
-    if len(keys) == 2 * len(messages) == 2 * keys.count("content"):
-        texts = list(map(_content_of, messages))
-        if set(map(type, texts)) == _JUST_STR and all(texts) and not any(map(str.isspace, texts)):
-            return (keys, tuple(map(_role_of, messages))), texts
-    texts = []
-    return _exact_key(_with_texts(messages, texts.append)), texts
-
-
-def _with_texts(messages: list[Message], change: Callable[[str], Any]) -> list[Any]:
-    """A copy in which each text has been changed. A blank stands for neither an empty text nor white space."""
+def _with_texts(message: Any, change: Callable[[Any], str | None]) -> dict[str, Any]:
+    """A copy in which each text is changed, or else is `...`. A blank stands for no text that is just white space."""
 
     def copied(entries: Any, keys: Sequence[str]) -> dict[str, Any]:
+        if type(entries) is not dict or ... in entries.values():
+            raise TypeError
         return {
             key: (change(value) or ...) if key in keys and type(value) is str and value.strip() else value
             for key, value in entries.items()
         }
 
-    copies = [copied(message, ("content", *REASONING_KEYS)) for message in messages]
-    for message in copies:
-        content = message.get("content")
-        if isinstance(content, list) and not (message["role"] in TOOL_ROLES and is_structured(content)):
-            message["content"] = [copied(part, ("text", "thinking")) for part in content]
-    return copies
+    message = copied(message, ("content", *REASONING_KEYS))
+    content = message.get("content")
+    if type(content) is list and not (message["role"] in TOOL_ROLES and is_structured(content)):
+        message["content"] = [copied(part, ("text", "thinking")) for part in content]
+    return message  # type: ignore[no-any-return]
+
+
+def _example_of(shape: Shape) -> tuple[BuildRequest, list[str]]:
+    """A request of this shape, and the neutral words that are its texts."""
+    words: list[str] = []
+
+    def worded(entries: dict[str, Any]) -> None:
+        for key in [key for key, value in entries.items() if value is ...]:
+            words.append(f"zqtext{len(words)}zq")
+            entries[key] = words[-1]
+
+    options, *messages = (
+        marshal.loads(each) if isinstance(each, bytes) else {"role": each, "content": ...} for each in shape
+    )
+    for message in messages:
+        worded(message)
+        for part in message["content"] if isinstance(message.get("content"), list) else ():
+            if isinstance(part, dict):
+                worded(part)
+    return read_build_request(messages, options), words
 
 
 class _Plan:
-    def __init__(self, renderer: Renderer, request: BuildRequest) -> None:
-        words: list[str] = []
-
-        def neutral(_: str) -> str:
-            words.append(f"zqtext{len(words)}zq")
-            return words[-1]
-
+    def __init__(
+        self, request: BuildRequest, words: list[str], renderer: Renderer, controls: re.Pattern[str] | None
+    ) -> None:
+        if request.leave_open or request.trusted_roles or request.image_settings:
+            raise NeedsText
         recorder, recording = _Recorder(renderer.template, words), copy(renderer)
         recording.template = recorder  # type: ignore[assignment]
-        request = replace(request, messages=_with_texts(request.messages, neutral))
-        self._example = example = recording.render(request, generate=request.generate, strict=request.strict)
-        self._origins, self._day, self.dates = recorder.origins, request.date, recorder.dates
-        self._absent = tuple(recorder.guards.absent)
-        self._longest = _MAX_FILLED // max(recorder.guards.most_holes, 1)
-        self._shape_strings = [string for string in example.ledger.strings if string not in recorder.places]
-        self._shape_text = "\0".join(self._shape_strings)
-        self._lay_out(recorder.pieces)
-        self.size = _BYTES_PER_CHARACTER * (len(example.text) + len(self._shape_text))
-        self.size += _BYTES_PER_PLANNED_TEXT * (len(words) + len(request.messages)) + 200 * example.ledger.values
-
-        filled = self.fill(words)
-        if filled is None or (filled.text, filled.data_runs) != (example.text, example.data_runs):
+        example = recording.render(request, generate=request.generate, strict=request.strict)
+        holes = [piece for piece in recorder.pieces if isinstance(piece, Hole)]
+        written = [words[piece.text] if isinstance(piece, Hole) else piece for piece in recorder.pieces]
+        spans = [(start, end) for start, end, number in example.data_runs if number in recorder.texts]
+        if "".join(written) != example.text or [example.text[slice(*s)] for s in spans] != [
+            words[h.text] for h in holes
+        ]:
             raise NeedsText
         if example.ledger.hidden_matches or example.generated:
             raise NeedsText
 
-    def _lay_out(self, pieces: list[Traced | Hole]) -> None:
-        holes = [piece for piece in pieces if isinstance(piece, Hole)]
-        between: list[list[str]] = [[]]
-        for piece in pieces:
-            if isinstance(piece, Hole):
-                between.append([])
-            else:
-                between[-1].append(piece)
-        self._form = Form(list(map(concat, between)), [self._origins[hole.text] for hole in holes])
-        self._order = [hole.text for hole in holes]
-        self._lefts, self._rights = [hole.left for hole in holes], [hole.right for hole in holes]
-        self._trims = any(hole != Hole(hole.text) for hole in holes)
+        self._request, self._form, self._holes = request, Form(example, spans, controls), holes
+        self._unprinted = sorted(set(range(len(words))).difference(hole.text for hole in holes))
+        self._origins, self.dates = recorder.texts, recorder.dates
+        self._find_absent = any_of(recorder.guards.absent).search if recorder.guards.absent else None
+        self._longest = _MAX_FILLED // max(recorder.guards.most_holes, len(words), 1)
+        # Most templates print every text in order, and trim all or none.
+        kinds = ((str, ""), (str.strip, None))
+        self._strip = next((f for f, ends in kinds if holes == [(at, ends, ends) for at in range(len(words))]), None)
+        characters = len(example.text) + sum(map(len, example.ledger.strings))
+        self.size = _BYTES_PER_CHARACTER * characters + _BYTES_PER_VALUE * example.ledger.values
+        self.size += _BYTES_PER_TEXT * (len(words) + len(holes))
 
     def is_outdated(self) -> bool:
-        return any(strftime_now(pattern, self._day) != text for pattern, text in self.dates)
+        return any(strftime_now(pattern, self._request.date) != text for pattern, text in self.dates)
 
-    def fill(self, texts: list[str]) -> Rendering | None:
+    def fill(self, texts: list[str]) -> tuple[BuildRequest, Filled] | None:
         """None unless the guards hold."""
-        joined = "\0".join(texts)
-        if len(joined) > self._longest and max(map(len, texts)) > self._longest:
+        for text in texts:
+            if len(text) > self._longest or not (text.isascii() or is_sound(text)):
+                return None
+        if self._find_absent and any(map(self._find_absent, texts)):
             return None
-        if any(map(joined.__contains__, self._absent)):
-            return None
-        values = map(texts.__getitem__, self._order)
-        if self._trims:
-            values = map(str.rstrip, map(str.lstrip, values, self._lefts), self._rights)
-        ledger = _FilledLedger(self, texts, f"{joined}\0{self._shape_text}" if self._shape_text else joined)
-        return Rendering(self._form.fill(list(values)), ledger, self._example.roles, self._example.notes)
+        if self._strip:
+            values = list(map(self._strip, texts))
+        else:
+            values = [texts[at].lstrip(left).rstrip(right) for at, left, right in self._holes]
+        unprinted = self._unprinted and [texts[at] for at in self._unprinted]
+        return self._request, Filled(self._form, values, unprinted, partial(self._ledger_with, texts))  # type: ignore[arg-type]
 
-    def origins_with(self, texts: list[str]) -> list[Origin]:
-        origins = self._example.ledger.origins.copy()
-        for number, text in zip(self._origins, texts, strict=True):
-            origins[number] = origins[number]._replace(text=text)
-        return origins
-
-    def strings_with(self, texts: list[str]) -> list[Traced]:
-        strings = [*self._shape_strings, *map(distrust, texts, self._origins)]
-        return sorted(filter(None, strings), key=lambda string: number_of(string.origins[0]))
-
-
-class _FilledLedger(Ledger):
-    """The ledger that the request would have had. Its lists are made only if somebody reads them."""
-
-    has_trusted_data = False
-
-    def __init__(self, plan: _Plan, texts: list[str], all_text: str) -> None:
-        self._plan, self._texts, self._all_text = plan, texts, all_text
-        self.hidden_matches = {}
-
-    def all_text(self) -> str:
-        return self._all_text
-
-    @cached_property
-    def origins(self) -> list[Origin]:  # type: ignore[override]
-        return self._plan.origins_with(self._texts)
-
-    @cached_property
-    def strings(self) -> list[Traced]:  # type: ignore[override]
-        return self._plan.strings_with(self._texts)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._plan._example.ledger, name)
+    def _ledger_with(self, texts: list[str]) -> Ledger:
+        """The ledger that the request would have had."""
+        ledger = self._form.example.ledger.copy()
+        ledger.calls = self._form.example.ledger.calls
+        for number, at in self._origins.items():
+            ledger.origins[number] = ledger.origins[number]._replace(text=texts[at])
+        for place, string in enumerate(ledger.strings):
+            if string and (number := number_of(string.origins[0])) in self._origins:
+                ledger.strings[place] = distrust(texts[self._origins[number]], number)
+        return ledger
 
 
 class _Recorder:
@@ -219,23 +200,21 @@ class _Recorder:
         self.guards = Guards()
         self.dates: list[tuple[str, str]] = []
         self.pieces: list[Traced | Hole] = []
-        self.places: dict[str, int] = {}
-        """The place of each word among the texts."""
-        self.origins: list[int] = []
-        """The origin of each text."""
+        self.texts: dict[int, int] = {}
+        """For the origin of each word, its place among the texts."""
         self._has_run = False
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._template, name)
 
     def render(self, variables: dict[str, Any], ledger: Ledger, request: BuildRequest, seconds: float) -> Any:
-        numbers = {origin.text: number for number, origin in enumerate(ledger.origins)}
-        self.places = {word: at for at, word in enumerate(self._words)}
+        places = {word: at for at, word in enumerate(self._words)}
+        self.texts = {number: places[each.text] for number, each in enumerate(ledger.origins) if each.text in places}
+        is_each_traced_once = sorted(filter(places.__contains__, ledger.strings)) == sorted(self._words)
         # A second run means that something was tried again, for a reason that no guard records.
-        if self._has_run or sorted(filter(self.places.__contains__, ledger.strings)) != sorted(self._words):
+        if self._has_run or not is_each_traced_once or len(self.texts) != len(places):
             raise NeedsText
-        self._has_run, self.origins = True, [numbers.get(word, 0) for word in self._words]
-        self._texts = {number: at for at, number in enumerate(self.origins)}
+        self._has_run = True
 
         def dated(pattern: str) -> str:
             self.dates.append((pattern, strftime_now(pattern, request.date)))
@@ -262,7 +241,7 @@ class _Recorder:
         return Blank(pieces) if any(isinstance(piece, Hole) for piece in pieces) else value
 
     def _piece(self, run: Traced) -> Traced | Hole:
-        at = self._texts.get(number_of(run.origins[0]))
+        at = self.texts.get(number_of(run.origins[0]))
         if at is not None and run != self._words[at]:
             raise NeedsText  # adapting has changed the text
         return run if at is None else Hole(at)

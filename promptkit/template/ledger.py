@@ -51,9 +51,6 @@ class Ledger:
         ledger.has_trusted_data, ledger.printed = self.has_trusted_data, self.printed
         return ledger
 
-    def all_text(self) -> str:
-        return "\0".join(self.strings)
-
     def message(self, message: Message, index: int, trusted: bool) -> Message:
         """A copy of `message` for a template to see."""
         role = message["role"]

@@ -3,11 +3,9 @@
 import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from copy import copy
 from functools import cached_property
 from itertools import accumulate
-from operator import itemgetter, mul
-from typing import Self
+from operator import itemgetter
 
 from promptkit.request.shapes import ASSISTANT_ROLES
 from promptkit.segments import Injection, Mark, Parts, Segment, Span, marks_of, parts_of
@@ -16,7 +14,6 @@ from promptkit.template.traced import (
     TEMPLATE_CODE,
     UNKNOWN_CODE,
     Traced,
-    distrust,
     grant,
     is_trusted,
     lift,
@@ -56,14 +53,14 @@ class Rendering:
     def __getitem__(self, span: slice) -> Traced:
         return traced(self.text[span], self._codes[span])
 
-    def splice(self, start: int, end: int | None, text: str) -> Self:
+    def splice(self, start: int, end: int | None, text: str) -> "Rendering":
         """A copy with `text` in place of `[start:end]`.
 
         A slice of a rendering keeps its origins, `Trusted` text counts as the template's, and any other is data.
         """
         return self.splice_all([(start, len(self.text) if end is None else end, text)])
 
-    def splice_all(self, edits: Sequence[tuple[int, int, str]]) -> Self:
+    def splice_all(self, edits: Sequence[tuple[int, int, str]]) -> "Rendering":
         """As `splice`, in one pass, for edits that are in order and do not overlap."""
         texts, codes, shifts, taken = [], [], [0], 0
         for start, end, text in edits:
@@ -77,12 +74,9 @@ class Rendering:
             passed = bisect_right(edits, position, key=itemgetter(1))
             return (min(position, edits[passed][0]) if passed < len(edits) else position) + shifts[passed]
 
-        spliced = copy(self)
-        vars(spliced).pop("data_runs", None)
-        vars(spliced).pop("spans_by_origin", None)
-        spliced.text = "".join([*texts, self.text[taken:]])
-        spliced._codes = "".join([*codes, self._codes[taken:]])
-        spliced.generated = [(moved(first), moved(last)) for first, last in self.generated]
+        whole = traced("".join([*texts, self.text[taken:]]), "".join([*codes, self._codes[taken:]]))
+        generated = [(moved(first), moved(last)) for first, last in self.generated]
+        spliced = Rendering(whole, self.ledger, self.roles, self.notes, generated)
         spliced.prefill_start = None if self.prefill_start is None else moved(self.prefill_start)
         return spliced
 
@@ -127,7 +121,7 @@ class Rendering:
     def injections_in_input(self, controls: re.Pattern[str]) -> list[Injection]:
         """A template's logic may consume a control token, so that it never reaches the text."""
         found: list[Injection] = []
-        if not controls.search(self.ledger.all_text()):
+        if not controls.search("\0".join(self.ledger.strings)):
             return found
         for string in filter(controls.search, self.ledger.strings):
             if not is_trusted(code := string.origins[0]):
@@ -138,8 +132,11 @@ class Rendering:
     def is_trusted_at(self, position: int) -> bool:
         return is_trusted(self._codes[position])
 
+    def number_at(self, position: int) -> int:
+        return number_of(self._codes[position])
+
     def origin_at(self, position: int) -> Origin:
-        return self.ledger.origins[number_of(self._codes[position])]
+        return self.ledger.origins[self.number_at(position)]
 
     def has_data(self, start: int, end: int) -> bool:
         """Whether the template did not write all of `[start:end]`."""
@@ -189,19 +186,3 @@ class Rendering:
             owner = message
         if first < end:
             yield Segment(self.text[first:end], "literal", owner)
-
-
-class Form:
-    """A text with holes. Whatever fills one is data."""
-
-    def __init__(self, between: Sequence[Traced], origins: Sequence[int]) -> None:
-        """`between` has one piece more than there are holes, and `origins` has each hole's."""
-        self._hole_codes = [distrust(" ", origin).origins for origin in origins]
-        self._texts = [""] * (2 * len(origins) + 1)
-        self._codes = self._texts.copy()
-        self._texts[::2], self._codes[::2] = map(plain, between), [piece.origins for piece in between]
-
-    def fill(self, values: list[str]) -> Traced:
-        texts, codes = self._texts.copy(), self._codes.copy()
-        texts[1::2], codes[1::2] = values, map(mul, self._hole_codes, map(len, values))
-        return traced("".join(texts), "".join(codes))

@@ -1,0 +1,93 @@
+"""A rendering with holes, for plans. Whatever fills a hole is data."""
+
+import re
+from collections.abc import Callable, Collection, Sequence
+from functools import cached_property
+from itertools import accumulate, pairwise
+
+from promptkit.segments import Injection, Parts, Span
+from promptkit.template.ledger import Ledger
+from promptkit.template.rendering import Rendering
+from promptkit.template.traced import distrust
+
+
+def stand_apart(tokens: Collection[str]) -> bool:
+    """Whether no spelling of one of these tokens can overlap another, or take in white space that is trimmed."""
+    firsts = {token[0] for token in tokens}
+    return (
+        firsts.isdisjoint("".join(token[1:] for token in tokens))
+        and all(token == token.strip() for token in tokens)
+        and not any(later.startswith(token) for token, later in pairwise(sorted(tokens)))
+    )
+
+
+class Form:
+    """Data never makes or unmakes a control token, so a form is cut at the same ones whatever fills it."""
+
+    def __init__(self, example: Rendering, holes: Sequence[Span], controls: re.Pattern[str] | None) -> None:
+        """`holes` are spans of data in `example`. `controls` is None unless its tokens stand apart."""
+        self.example, self.holes = example, holes
+        self.parts, spelled = example.find_controls(controls) if controls else ([], [])
+        self.controls = None if not controls or spelled or example.injections_in_input(controls) else controls
+        self.layout: list[tuple[int, str, str | None]] = []
+        """For each hole: the part that it is in, the text before it, and the text after it if it is the part's last."""
+        waiting = list(reversed(holes))
+        for number, (position, end) in enumerate(pairwise(accumulate(map(len, self.parts), initial=0))):
+            while waiting and waiting[-1][0] < end:
+                start, after = waiting.pop()
+                is_last = not waiting or waiting[-1][0] >= end
+                self.layout.append((number, example.text[position:start], example.text[after:end] if is_last else None))
+                position = after
+
+
+class Filled(Rendering):
+    """Its text, origins and ledger are made only if somebody reads them."""
+
+    generated, prefill_start = (), None
+    _is_clean = False
+
+    def __init__(self, form: Form, values: list[str], unprinted: list[str], ledger: Callable[[], Ledger]) -> None:
+        """`values` fill the holes, and none is empty. `unprinted` are the request's other texts."""
+        self._form, self._values, self._unprinted, self._make_ledger = form, values, unprinted, ledger
+        self.roles, self.notes = form.example.roles, form.example.notes
+
+    def find_controls(self, controls: re.Pattern[str]) -> tuple[Parts, list[tuple[int, Injection]]]:
+        """Where no run spells a control token, the form's cut holds, and the whole text need not be made."""
+        if controls is not self._form.controls or any(map(controls.search, self._unprinted)):
+            return super().find_controls(controls)
+        parts, begun, search = self._form.parts.copy(), [], controls.search
+        for (number, before, after), value in zip(self._form.layout, self._values, strict=True):
+            if after is None:
+                begun += [before, value]
+                continue
+            run = parts[number] = "".join([*begun, before, value, after]) if begun else f"{before}{value}{after}"
+            if search(run):
+                return super().find_controls(controls)
+            begun = begun and []
+        self._is_clean = True
+        return parts, []
+
+    def injections_in_input(self, controls: re.Pattern[str]) -> list[Injection]:
+        return [] if self._is_clean else super().injections_in_input(controls)
+
+    @cached_property
+    def ledger(self) -> Ledger:  # type: ignore[override]
+        return self._make_ledger()
+
+    @cached_property
+    def _whole(self) -> Rendering:
+        example = self._form.example
+        return example.splice_all(
+            [
+                (*hole, distrust(value, example.number_at(hole[0])))
+                for hole, value in zip(self._form.holes, self._values, strict=True)
+            ]
+        )
+
+    @property
+    def text(self) -> str:  # type: ignore[override]
+        return self._whole.text
+
+    @property
+    def _codes(self) -> str:  # type: ignore[override]
+        return self._whole._codes
