@@ -1,8 +1,8 @@
 """The prompt builder: one model and one template."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from promptkit.chat import replies
 from promptkit.chat.check import Finding, check
@@ -110,21 +110,64 @@ class PromptBuilder:
         if text := stream.flush():
             yield text
 
-    def reply_parser(self, prompt: Prompt | None = None, *, stop: Stop = ()) -> ReplyParser:
-        """A stream that parses the ids generated after `prompt` into content, reasoning and tool calls."""
-        return replies.reply_parser(self._model, None if prompt is None else data_of(prompt), stop)
+    def reply_parser(
+        self,
+        prompt: Prompt | None = None,
+        *,
+        stop: Stop = (),
+        stop_in_answer_only: bool = False,
+        repair: bool = False,
+        stream_arguments: bool = False,
+    ) -> ReplyParser:
+        """A stream that parses the ids generated after `prompt` into content, reasoning and tool calls.
+
+        Args:
+            stop_in_answer_only: keep stop strings out of reasoning and calls.
+            repair: mend small slips in calls, and list them in `reply.repairs`.
+            stream_arguments: send a call's name first, and then its arguments as fragments of JSON.
+        """
+        data = None if prompt is None else data_of(prompt)
+        return replies.reply_parser(
+            self._model,
+            data,
+            stop,
+            stop_in_answer_only=stop_in_answer_only,
+            repair=repair,
+            stream_arguments=stream_arguments,
+        )
 
     def parse_reply(
-        self, ids: Iterable[int], prompt: Prompt | None = None, *, stop: Stop = (), finished: bool = False
+        self,
+        ids: Iterable[int],
+        prompt: Prompt | None = None,
+        *,
+        stop: Stop = (),
+        stop_in_answer_only: bool = False,
+        repair: bool = False,
+        finished: bool = False,
     ) -> Reply:
         """The reply that `ids` make. `finished` says that the engine removed the final EOG."""
-        parser = self.reply_parser(prompt, stop=stop)
+        parser = self.reply_parser(prompt, stop=stop, stop_in_answer_only=stop_in_answer_only, repair=repair)
         for token in ids:
             parser.push(token)
             if parser.done:
                 break
         parser.flush(finished=finished)
         return parser.reply
+
+    def grammar(
+        self,
+        prompt: Prompt,
+        *,
+        tool_choice: str | Mapping[str, Any] | None = None,
+        parallel_tool_calls: bool | None = None,
+        response_format: Mapping[str, Any] | None = None,
+        dialect: Literal["llama.cpp", "xgrammar"] = "llama.cpp",
+    ) -> str:
+        """GBNF for the replies to `prompt` that meet these demands, which have OpenAI's shapes."""
+        from promptkit.chat.grammar import grammar
+
+        return grammar(self._model, data_of(prompt), tool_choice, parallel_tool_calls, response_format, dialect)
 
     def check(self) -> list[Finding]:
         """What is wrong with the model's files, and what its template supports."""
