@@ -132,7 +132,7 @@ def _steering_findings(model: ChatModel) -> Iterator[Finding]:
             "Pass sealed=True to build_prompt, or --sealed to a command, and write your own switches as Trusted text.",
         )
     else:
-        yield Finding("supports-any-text", "info", "No words were found that steer the template.", "Nothing to fix.")
+        yield Finding("not-steerable", "info", "No words were found that steer the template.", "Nothing to fix.")
 
 
 def _support_findings(model: ChatModel, renderer: Renderer) -> Iterator[Finding]:

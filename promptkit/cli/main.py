@@ -170,7 +170,7 @@ def check(model: str, as_json: bool, fix: Path | None, **choices: Any) -> None:
         console.write(json.dumps(list(map(asdict, findings)), indent=2))
     for finding in () if as_json else findings:
         console.write(f"{finding.severity}: {finding.code}: {finding.message}")
-        if not finding.code.startswith("supports-"):
+        if finding.fix != "Nothing to fix.":
             console.write(f"  {finding.fix}")
     sys.exit(any(finding.severity == "error" for finding in remaining))
 
