@@ -31,7 +31,19 @@ CONFIG_FILES = (
     *_PROCESSOR_FILES,
 )
 _MISTRAL_TYPES = ("mistral", "mistral3", "voxtral", "ministral", "pixtral")
-_CLASS_OF_TYPE = {"gpt2": "GPT2Tokenizer", "gemma": "GemmaTokenizer", "qwen2": "Qwen2Tokenizer"}
+CLASS_OF_TYPE = {
+    "bert": "BertTokenizer",
+    "cohere": "CohereTokenizer",
+    "gemma": "GemmaTokenizer",
+    "gemma2": "GemmaTokenizer",
+    "gpt2": "GPT2Tokenizer",
+    "gpt_neox": "GPTNeoXTokenizer",
+    "qwen2": "Qwen2Tokenizer",
+    "roberta": "RobertaTokenizer",
+    "t5": "T5Tokenizer",
+    "xlm-roberta": "XLMRobertaTokenizer",
+}
+"""For configs that name no class, by `model_type` in `config.json`."""
 
 
 class Configs:
@@ -49,7 +61,7 @@ class Configs:
     @cached_property
     def tokenizer_class(self) -> str:
         name = self["tokenizer_config.json"].get("tokenizer_class") or self["config.json"].get("tokenizer_class")
-        return str(name or _CLASS_OF_TYPE.get(str(self["config.json"].get("model_type")), "")).removesuffix("Fast")
+        return str(name or CLASS_OF_TYPE.get(str(self["config.json"].get("model_type")), "")).removesuffix("Fast")
 
     def tokens(self, defaults: dict[str, str | None], known: Iterable[AddedToken] = ()) -> ConfiguredTokens:
         config = self["tokenizer_config.json"]

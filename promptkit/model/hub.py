@@ -66,9 +66,14 @@ def _fetched(cache: RepositoryCache, repository: str, revision: str, tag: str) -
     except errors.RevisionNotFoundError:
         raise
     except Exception:
-        if found := _cached(cache, repository, revision, tag):
+        if (found := _cached(cache, repository, revision, tag)) and not found.missing:
             return found
-        snapshot = _patiently(partial(_listed, cache, repository, revision))
+        try:
+            snapshot = _patiently(partial(_listed, cache, repository, revision))
+        except Exception:
+            if found:
+                return found
+            raise
     file = _chosen(snapshot.files, repository, tag)
     try:
         _download(snapshot, repository, file)

@@ -9,6 +9,7 @@ from transformers import AutoTokenizer
 
 import promptkit
 from promptkit.model import patterns
+from promptkit.model.configs import CLASS_OF_TYPE
 from promptkit.model.configured_tokens import CLASS_DEFAULTS
 from tests.chats import HI, TOOLS, user
 from tests.model.makers import write
@@ -116,6 +117,14 @@ def test_new_tokens_get_the_ids_that_transformers_gives(tmp_path, config, files)
 def test_a_marker_that_only_an_older_file_lists_is_one_token(tmp_path, config, files):
     write(edited_folder(tmp_path, "smol"), {"tokenizer_config.json": config, **files})
     assert promptkit.load(tmp_path, template="{{ '<|new|>' }}").build_prompt(HI, strict=False).ids == [49152]
+
+
+def test_a_config_that_names_no_class_has_that_of_its_model_type(tmp_path):
+    from transformers.models.auto.tokenization_auto import TOKENIZER_MAPPING_NAMES
+
+    assert {kind: TOKENIZER_MAPPING_NAMES[kind] for kind in CLASS_OF_TYPE} == CLASS_OF_TYPE
+    write(small(tmp_path, config={"model_type": "gpt2"}), {"tokenizer_config.json": {}})
+    assert promptkit.load(tmp_path).tokenizer.eos_id == AutoTokenizer.from_pretrained(tmp_path).eos_token_id == 259
 
 
 @pytest.mark.parametrize("name", CLASS_DEFAULTS)

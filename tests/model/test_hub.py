@@ -187,6 +187,13 @@ def test_offline_a_template_that_is_known_to_be_missing_is_warned_of(hub, files)
         text()
 
 
+def test_a_copy_that_lacks_a_template_does_not_serve_for_one_fault(hub, files):
+    hub.publish(files | {"chat_template.jinja": b"newer {{ messages[0].content }}"})
+    huggingface_hub.snapshot_download(REPOSITORY, allow_patterns="tokenizer*")
+    hub.faults = [("/api/", 502)]
+    assert text() == "newer Hi"
+
+
 def test_a_load_that_failed_halfway_is_not_taken_for_whole(hub, files):
     hub.publish(files)
     hub.faults = [("tokenizer_config.json", 403)] * 9
