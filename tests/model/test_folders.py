@@ -88,6 +88,7 @@ def test_a_renamed_control_piece_keeps_its_part(tmp_path):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "config",
     [

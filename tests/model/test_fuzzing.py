@@ -18,6 +18,8 @@ from tests.model.makers import small_ranks, small_tekken, write
 from tests.model.test_configs import WORD, entry, small
 from tests.models import write_gguf
 
+pytestmark = pytest.mark.slow
+
 TEXT = 'Hi 123123 aB  \n{"é<s>[INST]'
 VALUES = [None, True, -1, 0, 7, 10**30, 1.5, "", "x", "\ud800", "<s>", [], [[]], [None], {}, {"content": 1}, "(" * 3000]
 

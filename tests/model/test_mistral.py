@@ -24,7 +24,7 @@ REAL = {
 }
 MADE = {f"tekken v{version}": small_tekken(version) for version in (3, 7, 11, 13)}
 MADE["tekken v15"] = small_tekken(15, model_settings_builder=EFFORTS)
-NAMES = [pytest.param(name, marks=[pytest.mark.slow] * name.startswith("tekken")) for name in REAL] + list(MADE)
+NAMES = [pytest.param(name, marks=[pytest.mark.slow] * (name != "v3")) for name in REAL] + list(MADE)
 
 
 @pytest.fixture(scope="module")
