@@ -1,0 +1,166 @@
+"""The body of Anthropic's `/v1/messages`."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from promptkit.errors import MessageError
+from promptkit.request import body as b
+from promptkit.request.body import Body, Count, Shape, Stops, read
+from promptkit.request.chat_request import ChatRequest
+from promptkit.request.options import Options
+from promptkit.request.shapes import Json
+
+
+class Text(Shape):
+    text: str
+
+
+class Thinking(Shape):
+    thinking: str
+
+
+class ToolUse(Shape):
+    id: str
+    name: str
+    input: Json
+
+
+class ToolResult(Shape):
+    tool_use_id: str
+    content: str | list[Json] = ""
+    is_error: bool = False
+
+
+class Turn(Shape):
+    role: Literal["user", "assistant", "system"]
+    content: str | list[Json]
+
+
+class Tool(Shape):
+    name: str
+    description: str | None = None
+    input_schema: Json
+    strict: bool = False
+
+
+class ToolChoice(Shape):
+    type: Literal["auto", "any", "tool", "none"]
+    name: str | None = None
+    disable_parallel_tool_use: bool = False
+
+
+class ThinkingConfig(Shape):
+    type: str
+
+
+class Format(Shape):
+    type: Literal["json_schema"]
+    schema_: Json = Field(alias="schema")
+
+
+class OutputConfig(Shape):
+    effort: str | None = None
+    format: Format | None = None
+
+
+class MessagesBody(Body):
+    messages: Annotated[list[Turn], Field(min_length=1)]
+    system: str | list[Json] = ""
+    max_tokens: Count | None = None
+    stop_sequences: Stops = Field(default_factory=list)
+    tools: list[Json] = Field(default_factory=list)
+    tool_choice: ToolChoice | None = None
+    thinking: ThinkingConfig | None = None
+    output_config: OutputConfig = OutputConfig()
+    output_format: Format | None = None
+
+
+def read_messages_request(body: Any) -> ChatRequest:
+    """Reads the parsed JSON of a request to Anthropic's `/v1/messages`. A bad one raises `MessageError`."""
+    fields, notes = read(MessagesBody, body), list[str]()
+    placed = [("system", {"role": "system", "content": _text(fields.system, "system")})] if fields.system else []
+    for index, turn in enumerate(fields.messages):
+        placed += _messages(turn, f"messages[{index}]", notes)
+    tools = [_tool(tool, f"tools[{index}]") for index, tool in enumerate(fields.tools)]
+    options: Options = {"tools": tools} if tools else {}
+    variables = b.effort_variables(fields.output_config.effort)
+    if fields.thinking:
+        variables |= b.thinking_variables(fields.thinking.type != "disabled")
+
+    request = fields.request("messages", [message for _, message in placed], options, variables)
+    request.max_tokens, request.notes = fields.max_tokens, notes
+    request.stop += tuple(filter(None, fields.stop_sequences))
+    request.forcing = _forcing(fields)
+    request.places = {f"messages[{index}]": place for index, (place, _) in enumerate(placed)}
+    request.places |= {f"tools[{index}]": f"tools[{index}]" for index in range(len(tools))}
+    request.places["response_format"] = "output_config.format" if fields.output_config.format else "output_format"
+    return request
+
+
+def _messages(turn: Turn, place: str, notes: list[str]) -> Iterator[tuple[str, Json]]:
+    """Each tool result is a message of its own, and they come before the text beside them."""
+    if isinstance(turn.content, str):
+        yield place, {"role": turn.role, "content": turn.content}
+        return
+    texts, thoughts, calls, has_results = [], [], [], False
+    for index, block in enumerate(turn.content):
+        at = f"{place}.content[{index}]"
+        match turn.role, block.get("type"):
+            case _, "text":
+                texts.append(read(Text, block, at).text)
+            case "assistant", "thinking":
+                thoughts.append(read(Thinking, block, at).thinking)
+            case "assistant", "redacted_thinking":
+                notes.append(f"{at} is encrypted reasoning, which was left out.")
+            case "assistant", "tool_use":
+                use = read(ToolUse, block, at)
+                calls.append(b.function_call(use.id, use.name, use.input))
+            case "user", "tool_result":
+                has_results = True
+                yield at, _result(read(ToolResult, block, at), at)
+            case _, "thinking" | "redacted_thinking" | "tool_use" | "tool_result":
+                raise MessageError.at(at, f"is a {block['type']} block, which the role {turn.role} cannot have.")
+            case _, kind:
+                raise b.not_text(at, kind)
+    if texts or not has_results:
+        extra = b.given(reasoning_content="\n".join(thoughts) or None, tool_calls=calls or None)
+        yield place, {"role": turn.role, "content": b.content_of(texts), **extra}
+
+
+def _result(result: ToolResult, place: str) -> Json:
+    message = {"role": "tool", "tool_call_id": result.tool_use_id, "content": _text(result.content, f"{place}.content")}
+    return {**message, "is_error": True} if result.is_error else message
+
+
+def _text(content: str | list[Json], place: str) -> str | list[Json]:
+    if isinstance(content, str):
+        return content
+    for index, block in enumerate(content):
+        if block.get("type") != "text":
+            raise b.not_text(f"{place}[{index}]", block.get("type"))
+    return b.content_of([read(Text, block, f"{place}[{index}]").text for index, block in enumerate(content)])
+
+
+def _tool(given: Json, place: str) -> Json:
+    if given.get("type") not in (None, "custom"):
+        raise MessageError.at(
+            place, f"is the built-in tool {given['type']!r:.60}, which only Anthropic has. Give it an input_schema."
+        )
+    tool = read(Tool, given, place)
+    return b.function_tool(tool.name, tool.description, tool.input_schema, tool.strict)
+
+
+def _forcing(body: MessagesBody) -> Json:
+    forcing: Json = {}
+    if choice := body.tool_choice:
+        if choice.type == "tool" and not choice.name:
+            raise MessageError.at("tool_choice.name", "is missing.")
+        named = {"type": "function", "function": {"name": choice.name}}
+        forcing["tool_choice"] = {"any": "required", "tool": named}.get(choice.type, choice.type)
+        if choice.disable_parallel_tool_use:
+            forcing["parallel_tool_calls"] = False
+    if form := body.output_config.format or body.output_format:
+        forcing["response_format"] = {"type": "json_schema", "json_schema": {"schema": form.schema_, "strict": True}}
+    return forcing

@@ -1,0 +1,142 @@
+"""What the request bodies of the three protocols share."""
+
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from promptkit.errors import MessageError
+from promptkit.request.chat_request import ChatRequest, Protocol
+from promptkit.request.options import Options
+from promptkit.request.shapes import ASSISTANT_ROLES, Json
+
+MAX_STOPS, MAX_STOP_LENGTH = 64, 1000
+
+Count = Annotated[int, Field(ge=1)]
+Stops = Annotated[list[Annotated[str, Field(max_length=MAX_STOP_LENGTH)]], Field(max_length=MAX_STOPS)]
+
+_SAMPLING = {"temperature", "top_p", "top_k", "min_p", "seed"}
+_SAMPLING |= {"presence_penalty", "frequency_penalty", "repetition_penalty"}
+_GRAMMAR_KEYS = (
+    "grammar json_schema structured_outputs structural_tag ebnf regex "
+    "guided_json guided_grammar guided_regex guided_choice"
+).split()
+# Ignoring one of these would leave the client believing that it holds.
+_REFUSED = {
+    **dict.fromkeys(_GRAMMAR_KEYS, "cannot be passed to the engine. Give a JSON schema as the output format."),
+    "chat_template": "cannot be chosen by a request.",
+}
+
+
+class Shape(BaseModel):
+    """A JSON object in which null means absent. Unknown keys are ignored, since the protocols keep growing."""
+
+    model_config = ConfigDict(strict=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, given: Any) -> Any:
+        return {key: value for key, value in given.items() if value is not None} if isinstance(given, dict) else given
+
+
+AnyShape = TypeVar("AnyShape", bound=Shape)
+
+
+def read(shape: type[AnyShape], given: Any, place: str = "") -> AnyShape:
+    try:
+        return shape.model_validate(given)
+    except ValidationError as failure:
+        errors = failure.errors(include_input=False, include_url=False)
+    # Of the ways in which a value misses the members of a union, the deepest is what its writer meant.
+    error = max((each for each in errors if each["loc"][:1] == errors[0]["loc"][:1]), key=lambda each: len(each["loc"]))
+    for step in error["loc"]:
+        if isinstance(step, int):
+            place += f"[{step}]"
+        elif step.isidentifier() and step not in ("str", "list", "dict") and not step[0].isupper():  # not a member
+            place += f".{step:.60}"
+    problem = {"missing": "is missing", "model_type": "must be an object"}.get(error["type"], error["msg"])
+    problem = problem.replace("a valid ", "a ").replace("a dictionary", "an object").replace("a integer", "an integer")
+    if " should " in problem:
+        problem = "must " + problem.partition(" should ")[2]
+    raise MessageError.at(place.removeprefix(".") or "The body", f"{problem}.")
+
+
+class Body(Shape):
+    """The engines' extensions of one protocol are taken on all three."""
+
+    model: str | None = None
+    stream: bool = False
+    temperature: Annotated[float, Field(ge=0)] | None = None
+    top_p: Annotated[float, Field(ge=0, le=1)] | None = None
+    top_k: Annotated[int, Field(ge=-1, lt=2**31)] | None = None
+    min_p: Annotated[float, Field(ge=0, le=1)] | None = None
+    seed: Annotated[int, Field(ge=-(2**63), lt=2**63)] | None = None
+    presence_penalty: Annotated[float, Field(ge=-2, le=2)] | None = None
+    frequency_penalty: Annotated[float, Field(ge=-2, le=2)] | None = None
+    repetition_penalty: Annotated[float, Field(gt=0)] | None = None
+    repeat_penalty: Annotated[float, Field(gt=0)] | None = None
+    stop: str | Stops = Field(default_factory=list)
+    chat_template_kwargs: Json = Field(default_factory=dict)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, given: Any) -> Any:
+        for key, problem in _REFUSED.items():
+            if isinstance(given, dict) and given.get(key) not in (None, ""):
+                raise MessageError.at(key, problem)
+        return given
+
+    def request(self, protocol: Protocol, messages: list[Any], options: Options, variables: Json) -> ChatRequest:
+        """`variables` are those that the protocol's own fields imply. The client's own come first."""
+        for name in self.chat_template_kwargs:
+            # Without its eos_token, a template would run one turn into the next.
+            if name == "chat_template" or name.endswith("_token"):
+                raise MessageError.at(f"chat_template_kwargs.{name:.60}", "cannot be set by a request.")
+        if variables := variables | self.chat_template_kwargs:
+            options["chat_template_kwargs"] = variables
+        is_decided = options.get("add_generation_prompt") or "continue_final_message" in options
+        if messages and not is_decided and _is_assistants(messages[-1]):
+            options["continue_final_message"] = True
+        stops = [self.stop] if isinstance(self.stop, str) else self.stop
+        if any(len(stop) > MAX_STOP_LENGTH for stop in stops):
+            raise MessageError.at("stop", f"must have at most {MAX_STOP_LENGTH} characters.")
+        sampling = {name: value for name in _SAMPLING if (value := getattr(self, name)) is not None}
+        if self.repeat_penalty is not None:
+            sampling.setdefault("repetition_penalty", self.repeat_penalty)
+        return ChatRequest(
+            protocol, messages, options, self.model, self.stream, stop=tuple(filter(None, stops)), sampling=sampling
+        )
+
+
+def _is_assistants(message: Any) -> bool:
+    return isinstance(message, dict) and isinstance(message.get("role"), str) and message["role"] in ASSISTANT_ROLES
+
+
+def thinking_variables(is_on: bool) -> Json:
+    """Templates know the switch by either name."""
+    return {"enable_thinking": is_on, "thinking": is_on}
+
+
+def effort_variables(effort: str | None) -> Json:
+    return {} if effort is None else {"reasoning_effort": effort, **thinking_variables(effort != "none")}
+
+
+def content_of(texts: list[str]) -> str | list[Json]:
+    """A single text is a string, so that a chat has the same prompt in every protocol."""
+    return "".join(texts) if len(texts) < 2 else [{"type": "text", "text": text} for text in texts]
+
+
+def function_tool(name: str, description: str | None, parameters: Json, strict: bool) -> Json:
+    function = {"name": name, "description": description, "parameters": parameters, "strict": strict or None}
+    return {"type": "function", "function": {key: value for key, value in function.items() if value is not None}}
+
+
+def function_call(call_id: str, name: str, arguments: Any) -> Json:
+    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+def not_text(place: str, kind: Any) -> MessageError:
+    return MessageError.at(place, f"has the type {kind!r:.60}, and only text can be sent to this model.")
+
+
+def given(**values: Any) -> Json:
+    return {name: value for name, value in values.items() if value is not None}

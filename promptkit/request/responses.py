@@ -1,0 +1,230 @@
+"""The body of OpenAI's `/v1/responses`, without the parts that need stored state."""
+
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from pydantic import Field
+
+from promptkit.errors import MessageError
+from promptkit.request import body as b
+from promptkit.request.body import Body, Count, Shape, read
+from promptkit.request.chat_request import ChatRequest, ToolSource
+from promptkit.request.options import Options
+from promptkit.request.shapes import Json
+
+_STATEFUL = ("previous_response_id", "conversation", "prompt", "background")
+_NO_STATE = "needs stored state, and this server keeps none. Send the whole history as input."
+
+
+class Text(Shape):
+    text: str
+
+
+class Refusal(Shape):
+    refusal: str
+
+
+class Message(Shape):
+    role: Literal["user", "assistant", "system", "developer"]
+    content: str | list[Json]
+
+
+class Call(Shape):
+    call_id: str
+    name: str
+    namespace: str | None = None
+    arguments: str = ""
+    input: str = ""
+
+
+class Result(Shape):
+    call_id: str
+    output: str | list[Json]
+
+
+class Thought(Shape):
+    content: list[Text] = Field(default_factory=list)
+    summary: list[Text] = Field(default_factory=list)
+
+
+class CustomFormat(Shape):
+    syntax: str = ""
+    definition: str = ""
+
+
+class Tool(Shape):
+    name: str
+    description: str | None = None
+    parameters: Json = Field(default_factory=lambda: {"type": "object", "properties": {}})
+    strict: bool = False
+    format: CustomFormat = CustomFormat()
+    tools: list[Json] = Field(default_factory=list)
+
+
+class Reasoning(Shape):
+    effort: str | None = None
+
+
+class TextConfig(Shape):
+    format: Json | None = None
+
+
+class ResponsesBody(Body):
+    input: str | list[Json]
+    instructions: str | None = None
+    max_output_tokens: Count | None = None
+    tools: list[Json] = Field(default_factory=list)
+    tool_choice: str | Json | None = None
+    parallel_tool_calls: bool | None = None
+    reasoning: Reasoning = Reasoning()
+    text: TextConfig = TextConfig()
+    metadata: dict[str, str] = Field(default_factory=dict)
+
+
+def read_responses_request(body: Any) -> ChatRequest:
+    """Reads the parsed JSON of a request to OpenAI's `/v1/responses`. A bad one raises `MessageError`."""
+    for key in _STATEFUL:
+        if isinstance(body, dict) and body.get(key):
+            raise MessageError.at(key, _NO_STATE)
+    fields, history = read(ResponsesBody, body), _History()
+    if fields.instructions:
+        history.add("instructions", {"role": "system", "content": fields.instructions})
+    if isinstance(fields.input, str):
+        history.add("input", {"role": "user", "content": fields.input})
+    else:
+        for index, item in enumerate(fields.input):
+            history.read_item(item, f"input[{index}]")
+    if not history.messages:
+        raise MessageError.at("input", "holds no message.")
+    declared = list(_tools(fields.tools, "tools", None, history.notes))
+    options: Options = {"tools": [tool for _, _, tool in declared]} if declared else {}
+
+    request = fields.request("responses", history.messages, options, b.effort_variables(fields.reasoning.effort))
+    request.max_tokens, request.notes = fields.max_output_tokens, history.notes
+    request.forcing = b.given(
+        tool_choice=_choice(fields.tool_choice),
+        parallel_tool_calls=fields.parallel_tool_calls,
+        response_format=fields.text.format,
+    )
+    request.tool_sources = {tool["function"]["name"]: source for _, source, tool in declared}
+    request.places = history.places | {f"tools[{index}]": place for index, (place, _, _) in enumerate(declared)}
+    request.places["response_format"] = "text.format"
+    request.echo = {
+        **fields.model_dump(include={"instructions", "max_output_tokens", "temperature", "top_p", "metadata"}),
+        "tools": fields.tools,
+        "tool_choice": fields.tool_choice or "auto",
+        "parallel_tool_calls": fields.parallel_tool_calls is not False,
+        "reasoning": {"effort": fields.reasoning.effort},
+        "text": {"format": fields.text.format or {"type": "text"}},
+    }
+    return request
+
+
+class _History:
+    """The protocol lists reasoning, text and each call as items of their own. A template takes them as one turn."""
+
+    def __init__(self) -> None:
+        self.messages: list[Json] = []
+        self.places: dict[str, str] = {}
+        self.notes: list[str] = []
+
+    def add(self, place: str, message: Json) -> Json:
+        self.places[f"messages[{len(self.messages)}]"] = place
+        self.messages.append(message)
+        return message
+
+    def read_item(self, item: Json, place: str) -> None:
+        match item.get("type") or ("message" if "role" in item or "id" not in item else "item_reference"):
+            case "message":
+                message = read(Message, item, place)
+                texts = _texts(message.content, f"{place}.content")
+                if message.role == "assistant":
+                    self._extend(self._turn(place, unless="content"), texts)
+                else:
+                    self.add(place, {"role": message.role, "content": b.content_of(texts)})
+            case "reasoning":
+                thought = read(Thought, item, place)
+                if text := "\n".join(part.text for part in thought.content or thought.summary):
+                    turn = self._turn(place, unless="content")
+                    turn["reasoning_content"] = "\n".join(filter(None, [turn.get("reasoning_content"), text]))
+                elif item.get("encrypted_content"):
+                    self.notes.append(f"{place} is encrypted reasoning, which was left out.")
+            case "function_call" | "custom_tool_call" as kind:
+                call = read(Call, item, place)
+                arguments = call.arguments if kind == "function_call" else {"input": call.input}
+                function = b.function_call(call.call_id, _flat_name(call.name, call.namespace), arguments)
+                self._turn(place).setdefault("tool_calls", []).append(function)
+            case "function_call_output" | "custom_tool_call_output":
+                result = read(Result, item, place)
+                content = b.content_of(_texts(result.output, f"{place}.output"))
+                self.add(place, {"role": "tool", "tool_call_id": result.call_id, "content": content})
+            case "item_reference":
+                raise MessageError.at(place, _NO_STATE)
+            case kind:
+                raise b.not_text(place, kind)
+
+    def _turn(self, place: str, unless: str = "") -> Json:
+        """The assistant's open turn, or a new one if it has `unless` already. Calls keep it open for their results."""
+        last = self.messages[-1] if self.messages else {}
+        if last.get("role") == "assistant" and (last.get("tool_calls") or not last.get(unless)):
+            return last
+        return self.add(place, {"role": "assistant", "content": ""})
+
+    @staticmethod
+    def _extend(turn: Json, texts: list[str]) -> None:
+        if isinstance(turn["content"], list):
+            turn["content"] += [{"type": "text", "text": text} for text in texts]
+        else:
+            turn["content"] = b.content_of([turn["content"], *texts] if turn["content"] else texts)
+
+
+def _texts(content: str | list[Json], place: str) -> list[str]:
+    if isinstance(content, str):
+        return [content]
+    texts = []
+    for index, part in enumerate(content):
+        at = f"{place}[{index}]"
+        if part.get("type") == "refusal":
+            texts.append(read(Refusal, part, at).refusal)
+        elif part.get("type") in ("input_text", "output_text", "text"):
+            texts.append(read(Text, part, at).text)
+        else:
+            raise b.not_text(at, part.get("type"))
+    return texts
+
+
+def _tools(
+    given: list[Json], place: str, namespace: str | None, notes: list[str]
+) -> Iterator[tuple[str, ToolSource, Json]]:
+    for index, declared in enumerate(given):
+        at, kind = f"{place}[{index}]", declared.get("type")
+        if not isinstance(kind, str):
+            raise MessageError.at(f"{at}.type", "must be a string, such as 'function'.")
+        if kind == "namespace" and namespace is None:
+            group = read(Tool, declared, at)
+            yield from _tools(group.tools, f"{at}.tools", group.name, notes)
+        elif kind in ("function", "custom"):
+            tool = read(Tool, declared, at)
+            schema = tool.parameters if kind == "function" else _text_schema(tool.format)
+            function = b.function_tool(_flat_name(tool.name, namespace), tool.description, schema, tool.strict)
+            yield at, ToolSource(tool.name, namespace, kind == "custom"), function
+        else:
+            # Not an error, since agents such as Codex offer web_search with every request.
+            notes.append(f"{at} is the built-in tool {kind!r:.60}, which only OpenAI has; it was left out.")
+
+
+def _text_schema(form: CustomFormat) -> Json:
+    """A custom tool's grammar is shown to the model, and never given to the engine."""
+    rule = f" It must follow this {form.syntax} grammar:\n{form.definition}" if form.definition else ""
+    text = {"type": "string", "description": f"The tool's whole input.{rule}"}
+    return {"type": "object", "properties": {"input": text}, "required": ["input"]}
+
+
+def _flat_name(name: str, namespace: str | None) -> str:
+    return f"{namespace}__{name}" if namespace else name
+
+
+def _choice(choice: str | Json | None) -> str | Json | None:
+    if isinstance(choice, dict) and choice.get("type") == "custom":
+        return {**choice, "type": "function"}
+    return choice
