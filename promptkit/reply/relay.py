@@ -1,0 +1,81 @@
+"""From a parser's deltas to what a client is sent: fresh call ids, and as text any call that must not be run."""
+
+import json
+import random
+import string
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+from promptkit.reply.results import Delta, Reply, ToolCall
+from promptkit.request.chat_request import ChatRequest
+
+HELD_CHARACTERS = 64
+"""A call is held back until its arguments are longer than this, since what is sent cannot be taken back."""
+
+_RANDOM = random.SystemRandom()
+
+
+class Piece(NamedTuple):
+    """A call is `call`, any `arguments`, and then `call_end`, or `call_break` if it went bad on the way."""
+
+    kind: Literal["content", "reasoning", "call", "arguments", "call_end", "call_break"]
+    text: str = ""
+    """For `call`, the function's name."""
+    call_id: str = ""
+
+
+class Relay:
+    def __init__(self, request: ChatRequest) -> None:
+        self._call_count = 0
+        self._takes_calls = bool(request.options.get("tools")) and request.forcing.get("tool_choice") != "none"
+        self._takes_several = request.forcing.get("parallel_tool_calls") is not False
+        self._held: list[Piece] = []
+        self._held_length = 0
+        self._state: Literal["between", "held", "sent"] = "between"
+
+    def pieces(self, deltas: Iterable[Delta]) -> list[Piece]:
+        pieces: list[Piece] = []
+        for delta in deltas:
+            if delta.content or delta.reasoning:
+                pieces.append(Piece("content", delta.content) if delta.content else Piece("reasoning", delta.reasoning))
+            elif delta.error:
+                pieces += [*self._abandon(), Piece("content", delta.error.raw)]
+            elif not self._takes_calls or (self._call_count and not self._takes_several):
+                pieces += [Piece("content", _text_of(delta.tool_call))] if delta.tool_call else []
+            else:
+                pieces += self._call(delta)
+        return pieces
+
+    def finish_reason(self, reply: Reply) -> Literal["stop", "tool_calls", "length"]:
+        return "stop" if reply.finish_reason == "tool_calls" and not self._call_count else reply.finish_reason
+
+    def _call(self, delta: Delta) -> list[Piece]:
+        pieces, fragment, call = [], delta.arguments, delta.tool_call
+        if delta.call_name:
+            pieces += self._abandon()
+            self._begin(delta.call_name)
+        elif call and self._state == "between":  # it comes whole
+            self._begin(call.name)
+            fragment = json.dumps(call.arguments, ensure_ascii=False)
+        if fragment:
+            self._held.append(Piece("arguments", fragment))
+            self._held_length += len(fragment)
+        if call or self._held_length > HELD_CHARACTERS:
+            pieces, self._held, self._state = pieces + self._held, [], "sent"
+        if call:
+            pieces.append(Piece("call_end"))
+            self._call_count, self._state = self._call_count + 1, "between"
+        return pieces
+
+    def _begin(self, name: str) -> None:
+        # The parser's ids follow from the prompt, and a model's own, such as functions.f:0, come again in every reply.
+        call_id = "".join(_RANDOM.choices(string.ascii_letters + string.digits, k=9))  # a form that all templates take
+        self._held, self._held_length, self._state = [Piece("call", name, call_id)], 0, "held"
+
+    def _abandon(self) -> list[Piece]:
+        was_sent, self._held, self._state = self._state == "sent", [], "between"
+        return [Piece("call_break")] if was_sent else []
+
+
+def _text_of(call: ToolCall) -> str:
+    return call.raw or json.dumps({"name": call.name, "arguments": call.arguments}, ensure_ascii=False)
