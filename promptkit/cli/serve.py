@@ -1,0 +1,104 @@
+"""`promptkit serve`."""
+
+from pathlib import Path
+from typing import Any, cast
+from urllib.parse import urlsplit
+
+import click
+
+from promptkit.cli import console
+from promptkit.errors import MessageError, ModelError
+from promptkit.request.options import Options
+
+
+def _key(context: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
+    """A key that was read from a file often ends in a line break."""
+    if value is None:
+        return None
+    key = value.strip().removeprefix("\ufeff")
+    if not (key and key.isascii() and key.isprintable()):
+        raise click.BadParameter("it must be printable ASCII, and not empty.")
+    return key
+
+
+def _url(context: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
+    """People know an engine by the base URL that they give its clients, which ends in /v1."""
+    if value is None:
+        return None
+    url = value.strip().rstrip("/").removesuffix("/v1")
+    try:
+        parts = urlsplit(url)
+        is_sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and not parts.query
+    except ValueError:
+        is_sound = False
+    if not (is_sound and url.isprintable()):
+        raise click.BadParameter("it must be a URL such as http://127.0.0.1:8080.")
+    return url
+
+
+@click.command()
+@console.model_options
+@click.option(
+    "--upstream",
+    metavar="URL",
+    callback=_url,
+    help="A running llama-server, vLLM or SGLang. Without it, llama-server is started for the GGUF file.",
+)
+@click.option("--host", default="127.0.0.1", show_default=True)
+@click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 takes a free one.")
+@click.option(
+    "--api-key", envvar="PROMPTKIT_API_KEY", show_envvar=True, callback=_key, help="The key that clients must send."
+)
+@click.option(
+    "--upstream-api-key",
+    envvar="PROMPTKIT_UPSTREAM_API_KEY",
+    show_envvar=True,
+    callback=_key,
+    help="The key that the engine needs.",
+)
+@click.option("--workers", type=click.IntRange(1), default=1, show_default=True, help="How many processes answer.")
+@click.option("--repair", is_flag=True, help="Mend slips in calls, where only one reading fits the tools.")
+@click.option(
+    "--max-body-bytes", type=click.IntRange(1), default=16 * 2**20, show_default=True, help="Larger bodies get 413."
+)
+@click.option("--log-messages", is_flag=True, help="Log each request and response in full, and each note.")
+@console.prompt_options
+@click.argument("engine_arguments", nargs=-1, metavar="[-- LLAMA_SERVER_ARGUMENTS]")
+def serve(
+    *,
+    model: str | None,
+    upstream: str | None,
+    host: str,
+    port: int,
+    workers: int,
+    engine_arguments: tuple[str, ...],
+    **options: Any,
+) -> None:
+    """Answer OpenAI's and Anthropic's clients, with exact and protected prompts, from an engine that takes ids."""
+    try:
+        from promptkit.server import running
+        from promptkit.server.settings import Settings
+    except ModuleNotFoundError as error:
+        raise MessageError(f"The server needs {error.name}. Install it with: pip install 'promptkit[serve]'") from None
+
+    if engine_arguments and (upstream or not engine_arguments[0].startswith("-")):
+        raise MessageError(
+            f"{engine_arguments[0]!r} is not expected. Name the model with --model. "
+            "Arguments after -- go to the llama-server that is started when there is no --upstream."
+        )
+    builder = console.load_builder(model, **console.take_loading_options(options))
+    weights = None if upstream else Path(model or "").expanduser()
+    if weights and not (weights.is_file() and _is_gguf(weights)):
+        raise ModelError(f"{model} is not a GGUF file, so no engine can be started for it. Name one with --upstream.")
+    own = {name: options.pop(name) for name in ("api_key", "repair", "max_body_bytes", "log_messages")}
+    upstream_key = options.pop("upstream_api_key")
+    settings = Settings(upstream or "", upstream_key=upstream_key, options=cast(Options, options), **own)
+    running.serve(builder, settings, (host, port), workers, weights, engine_arguments)
+
+
+serve.params = [each for each in serve.params if each.name != "expand_images"]  # engines are sent only ids
+
+
+def _is_gguf(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(4) == b"GGUF"

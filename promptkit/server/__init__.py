@@ -1,0 +1,1 @@
+"""`promptkit serve`: the chat protocols in front of an engine that takes ids."""

@@ -1,0 +1,69 @@
+"""From an engine's steps to the events of a response."""
+
+from typing import Any
+
+from promptkit.chat.builder import PromptBuilder
+from promptkit.reply.parser import ReplyParser
+from promptkit.reply.relay import Relay
+from promptkit.reply.results import Delta
+from promptkit.reply.writer import Ending, Writer
+from promptkit.request.chat_request import ChatRequest
+from promptkit.request.shapes import Json
+from promptkit.server.engines.adapter import Finish, Step, Token
+
+_UNLIKELY = -9999.0
+"""OpenAI's stand-in for minus infinity, which JSON lacks."""
+
+
+class Answer:
+    """One choice of a response."""
+
+    def __init__(
+        self, builder: PromptBuilder, request: ChatRequest, parser: ReplyParser, writer: Writer, index: int
+    ) -> None:
+        self.parser = parser
+        self.ending: Ending | None = None
+        self._builder, self._writer, self._index = builder, writer, index
+        self._top_logprobs = request.top_logprobs
+        self._relay = Relay(request)
+        self._reasoning_tokens = 0
+
+    def events(self, steps: list[Step]) -> list[Json]:
+        """The reply ends at an end token or a stop, whether or not the engine knows them."""
+        events = []
+        for step in steps:
+            if isinstance(step, Finish):
+                deltas, logprobs = self.parser.flush(finished=not step.is_cut_off), []
+            else:
+                deltas, logprobs = self._push(step), self._logprobs(step)
+            if any(delta.reasoning for delta in deltas):
+                self._reasoning_tokens = step.sampled
+            events += self._writer.add(self._index, self._relay.pieces(deltas), logprobs)
+            if self.parser.done or isinstance(step, Finish):
+                reply = self.parser.reply
+                self.ending = Ending(
+                    self._relay.finish_reason(reply), reply.stop_sequence, step.sampled, self._reasoning_tokens
+                )
+                return events + self._writer.end(self._index, self.ending)
+        return events
+
+    def _push(self, token: Token) -> list[Delta]:
+        if token.text is None:
+            return self.parser.push(token.id)
+        if token.id not in self._builder.control_ids:
+            return self.parser.push_text(token.text)
+        # A marker came in the middle of a character. Pushed as text, it would not be one.
+        before = token.text.removesuffix(self._builder.tokenizer.token_bytes(token.id).decode(errors="replace"))
+        return self.parser.push_text(before) + self.parser.push(token.id)
+
+    def _logprobs(self, token: Token) -> list[Json]:
+        if self._top_logprobs is None or token.id in self._builder.eog_ids:
+            return []
+        entry = self._entry(token.id, token.logprob)
+        alternatives = sorted((self._entry(*each) for each in token.alternatives), key=lambda each: -each["logprob"])
+        return [entry | {"top_logprobs": alternatives[: self._top_logprobs]}]
+
+    def _entry(self, token: int, logprob: float | None) -> dict[str, Any]:
+        data = self._builder.tokenizer.token_bytes(token)
+        logprob = _UNLIKELY if logprob is None else max(logprob, _UNLIKELY)
+        return {"token": data.decode(errors="backslashreplace"), "logprob": logprob, "bytes": list(data)}

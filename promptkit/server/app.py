@@ -1,0 +1,114 @@
+"""The routes, and who may use them."""
+
+import hmac
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from starlette.applications import Starlette
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from promptkit.request.chat_request import Protocol
+from promptkit.server.exchange import CHAT_ROUTES, Exchange, Shared, json_response, log
+from promptkit.server.faults import Fault
+from promptkit.server.metrics import CONTENT_TYPE
+from promptkit.server.preparing import Preparer
+
+
+def create_app(preparer: Preparer) -> Starlette:
+    shared, served, started = Shared(preparer), preparer.served, int(time.time())
+    # Both vendors list models at this path, and each SDK ignores the other's keys.
+    card = {"id": served.model, "object": "model", "created": started, "owned_by": "promptkit"}
+    card |= {"type": "model", "display_name": served.model, "lifecycle": "active", "max_input_tokens": served.context}
+    card |= {"created_at": datetime.fromtimestamp(started, UTC).isoformat(), "max_model_len": served.context}
+
+    async def models(request: Request) -> Response:
+        page = {"has_more": False, "first_id": served.model, "last_id": served.model}
+        return json_response({"object": "list", "data": [card], **page})
+
+    async def model(request: Request) -> Response:
+        if request.path_params["name"] != served.model:
+            return _refusal(request.scope, Fault(404, "model_not_found", f"The only model here is {served.model}."))
+        return json_response(card)
+
+    async def health(request: Request) -> Response:
+        if await shared.upstream.is_healthy():
+            return json_response({"status": "ok"})
+        return _refusal(request.scope, Fault(503, "engine_unavailable", "The engine is not ready."))
+
+    async def metrics(request: Request) -> Response:
+        return Response(shared.metrics.report(), media_type=CONTENT_TYPE)
+
+    async def no_route(request: Request, error: Exception) -> Response:
+        assert isinstance(error, HTTPException)
+        routes = ", ".join(f"POST {path}" for path in CHAT_ROUTES)
+        message = f"There is no such route. This server has {routes} and GET /v1/models."
+        response = _refusal(request.scope, Fault(error.status_code, "unknown_route", message))
+        response.headers.update(error.headers or {})
+        return response
+
+    @asynccontextmanager
+    async def lifespan(app: Starlette) -> AsyncIterator[None]:
+        yield
+        await shared.upstream.close()
+
+    return Starlette(
+        routes=[
+            *(Route(path, _ChatRoute(shared, path), methods=["POST"]) for path in CHAT_ROUTES),
+            Route("/v1/models", models),
+            Route("/v1/models/{name:path}", model),
+            Route("/health", health),
+            Route("/metrics", metrics),
+        ],
+        middleware=[Middleware(_KeyCheck, shared)] if shared.settings.api_key else [],
+        exception_handlers={HTTPException: no_route},
+        lifespan=lifespan,
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class _ChatRoute:
+    shared: Shared
+    path: str
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await Exchange(self.shared, self.path, Request(scope, receive), send).run()
+
+
+class _KeyCheck:
+    """Every route but `/health` needs the key, in the header of either vendor."""
+
+    def __init__(self, app: ASGIApp, shared: Shared) -> None:
+        self._app, self._metrics = app, shared.metrics
+        self._key = (shared.settings.api_key or "").encode()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan" or scope["path"] == "/health" or self._has_key(Headers(scope=scope)):
+            await self._app(scope, receive, send)
+            return
+        route = scope["path"] if scope["path"] in CHAT_ROUTES else "other"
+        self._metrics.requests.labels(route, 401).inc()
+        log.info("%s 401", route)
+        message = "The API key is missing or wrong. Send it as 'Authorization: Bearer KEY', or as 'x-api-key: KEY'."
+        response = _refusal(scope, Fault(401, "invalid_api_key", message))
+        response.headers["www-authenticate"] = "Bearer"
+        await response(scope, receive, send)
+
+    def _has_key(self, headers: Headers) -> bool:
+        scheme, _, token = headers.get("authorization", "").partition(" ")
+        offered = (token if scheme.lower() == "bearer" else "", headers.get("x-api-key", ""))
+        return any(hmac.compare_digest(each.strip().encode("latin-1"), self._key) for each in offered)
+
+
+def _refusal(scope: Scope, fault: Fault) -> Response:
+    is_anthropics = scope["path"].startswith("/v1/messages") or "anthropic-version" in Headers(scope=scope)
+    protocol: Protocol = "messages" if is_anthropics else "chat"
+    return json_response(fault.body(protocol), fault.status)

@@ -1,0 +1,57 @@
+"""llama.cpp's `llama-server`."""
+
+from promptkit.request.shapes import Json
+from promptkit.server.engines.adapter import Adapter, Finish, Step, Task, Token
+
+_RANDOM_SEED = 2**32 - 1
+
+
+class LlamaServer(Adapter):
+    name = "llama-server"
+    path = "/completion"
+    dialect = "llama.cpp"
+    details_path = "/props"
+    decoded_key = "content"
+
+    @staticmethod
+    def context_of(card: Json, details: Json) -> int:
+        return int(details["default_generation_settings"]["n_ctx"])
+
+    def body(self, task: Task) -> Json:
+        # No stop words: they would withhold the text that stands in for missing ids.
+        body = {"prompt": task.ids, "stream": True, "n_predict": task.max_tokens, **task.sampling}
+        if "repetition_penalty" in body:
+            body["repeat_penalty"] = body.pop("repetition_penalty")
+        if "logit_bias" in body:
+            body["logit_bias"] = list(body["logit_bias"].items())
+        if body.get("seed", -1) != -1:
+            body["seed"] %= _RANDOM_SEED
+        if task.grammar is not None:
+            body["grammar"] = task.grammar
+        if task.top_logprobs is not None:
+            body["n_probs"] = max(task.top_logprobs, 1)
+        return body
+
+    def read(self, event: Json) -> list[Step]:
+        if event.get("stop"):
+            return [Finish(event["stop_type"] == "limit", max(self._count, event.get("tokens_predicted", 0)))]
+        if not event["tokens"]:
+            return []
+        (token,) = event["tokens"]
+        has_gap = event["tokens_predicted"] > self._count + 1
+        self._count = max(self._count + 1, event["tokens_predicted"])
+        text = self._text_with_gap(token, event["content"], has_gap)
+        if not event.get("completion_probabilities"):
+            return [Token(token, self._count, text=text)]
+        odds = event["completion_probabilities"][0]
+        alternatives = [(each["id"], each["logprob"]) for each in odds["top_logprobs"]]
+        return [Token(token, self._count, odds["logprob"], alternatives, text)]
+
+    def _text_with_gap(self, token: int, content: str, has_gap: bool) -> str | None:
+        """The stream omits each id that leaves a character incomplete, and the next event has the text of them all.
+
+        With a draft model the count runs ahead, so a token that starts within a character shows a gap too.
+        """
+        own = self._builder.tokenizer.token_bytes(token)
+        starts_within = own[:1] >= b"\x80" and own[:1] < b"\xc0"
+        return content if content and (has_gap or starts_within) and content.encode() != own else None

@@ -1,0 +1,87 @@
+"""Running a `llama-server` of our own, for as long as we run."""
+
+import ctypes
+import logging
+import os
+import secrets
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+from promptkit.errors import ModelError
+
+_LOOPBACK = "127.0.0.1"
+_PR_SET_PDEATHSIG = 1
+
+
+@contextmanager
+def llama_server(model: Path, arguments: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Its URL and its key, once it listens. The key keeps others on this machine from going around the guard."""
+    program = shutil.which("llama-server")
+    if program is None:
+        raise ModelError(
+            "llama-server is not on the PATH. Install it with `brew install llama.cpp`, `winget install llama.cpp` or "
+            "`conda install -c conda-forge llama.cpp`, or name a running engine with --upstream."
+        )
+    with socket.create_server((_LOOPBACK, 0)) as probe:
+        port = probe.getsockname()[1]
+    key = secrets.token_hex(24)
+    process = subprocess.Popen(
+        [program, "-m", model, *arguments, "--host", _LOOPBACK, "--port", str(port)],
+        # It is sent only ids, and must not fail on a chat template that it cannot read.
+        env=os.environ | {"LLAMA_API_KEY": key, "LLAMA_ARG_CHAT_TEMPLATE": "chatml"},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,  # Ctrl-C must not reach it while replies are open
+        # On Linux it ends with us even if we are killed.
+        preexec_fn=partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, signal.SIGKILL)
+        if sys.platform == "linux"
+        else None,
+    )
+    last_lines: deque[bytes] = deque(maxlen=12)
+    is_dismissed = threading.Event()
+    watcher = threading.Thread(target=_watch, args=(process, last_lines, is_dismissed), daemon=True)
+    watcher.start()
+    try:
+        while process.poll() is None and not _listens(port):
+            time.sleep(0.05)
+        yield f"http://{_LOOPBACK}:{port}", key
+    except ModelError:
+        watcher.join(1)
+        if process.poll() is None:
+            raise
+        said = b"".join(line for line in last_lines if b"api_key" not in line).decode(errors="replace")
+        raise ModelError(f"llama-server ended with status {process.returncode}. Its last words:\n{said}") from None
+    finally:
+        is_dismissed.set()
+        process.terminate()
+        try:
+            process.wait(10)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.wait()
+
+
+def _watch(process: subprocess.Popen[bytes], last_lines: deque[bytes], is_dismissed: threading.Event) -> None:
+    """Its output could hold message text, so it is shown only if it fails to start."""
+    assert process.stdout is not None
+    with process.stdout:
+        last_lines.extend(process.stdout)
+    status = process.wait()
+    if not is_dismissed.is_set():
+        logging.getLogger("promptkit").error("llama-server has ended, with status %s.", status)
+
+
+def _listens(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((_LOOPBACK, port)) == 0

@@ -1,0 +1,130 @@
+"""The life of the server's process: start, check the engine, serve, and end in good order."""
+
+import ipaddress
+import json
+import logging.config
+import os
+import signal
+import socket
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import uvicorn
+from starlette.applications import Starlette
+from uvicorn.supervisors import Multiprocess
+
+from promptkit.chat.builder import PromptBuilder
+from promptkit.server.app import create_app
+from promptkit.server.discovery import discover
+from promptkit.server.engines.kinds import ADAPTERS
+from promptkit.server.exchange import log
+from promptkit.server.faults import Fault
+from promptkit.server.launcher import llama_server
+from promptkit.server.preparing import Preparer
+from promptkit.server.settings import Settings
+
+GRACE_SECONDS = 600
+"""How long open replies have to finish after SIGTERM."""
+
+_LOGGING: dict[str, Any] = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(message)s"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "loggers": {
+        "promptkit": {"handlers": ["stderr"], "level": "INFO", "propagate": False},
+        "uvicorn": {"handlers": ["stderr"], "level": "WARNING", "propagate": False},
+    },
+}
+
+
+def serve(
+    builder: PromptBuilder,
+    settings: Settings,
+    address: tuple[str, int],
+    workers: int,
+    weights: Path | None = None,
+    engine_arguments: Sequence[str] = (),
+) -> None:
+    """Returns after SIGTERM or Ctrl-C. With `weights`, the upstream is a llama-server that is started for them."""
+    logging.config.dictConfig(_LOGGING)
+    # uvicorn raises the signal again once replies have finished, and by default that would skip the cleaning up.
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: sys.exit(0))
+    builder._model.renderer_for(has_tools=False)  # without a template, fail now
+    with ExitStack() as stack:
+        listener = stack.enter_context(_bind(*address))
+        if weights:
+            log.info("Starting llama-server.")
+            url, key = stack.enter_context(llama_server(weights, engine_arguments))
+            settings = replace(settings, upstream=url, upstream_key=key)
+        preparer = Preparer(builder, discover(settings, builder), settings)
+        config = uvicorn.Config(
+            partial(_worker_app, preparer),
+            factory=True,
+            workers=workers,
+            ws="none",
+            log_config=_LOGGING,
+            access_log=False,  # it would print query strings, where some clients put their key
+            timeout_keep_alive=75,  # longer than clients and load balancers keep an idle connection
+            timeout_graceful_shutdown=GRACE_SECONDS,
+            timeout_worker_healthcheck=60,
+        )
+        if workers == 1:
+            config.load()
+        else:
+            stack.enter_context(_shared_metrics())
+        listener.listen(config.backlog)
+        _announce(preparer, listener)
+        if workers == 1:
+            uvicorn.Server(config).run([listener])
+        else:
+            Multiprocess(config, sockets=[listener]).run()
+
+
+def _bind(host: str, port: int) -> socket.socket:
+    """Before the engine is started, so that a port in use is found at once."""
+    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
+    if os.name == "posix":
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or a token can wait 40 ms for the one before
+    try:
+        listener.bind((host, port))
+    except OSError as error:
+        listener.close()
+        raise OSError(f"Cannot listen on {host}:{port} ({error.strerror}). Choose another --host or --port.") from None
+    return listener
+
+
+def _worker_app(preparer: Preparer) -> Starlette:
+    # After each system call, the event loop waits this long for a thread that is building a prompt.
+    sys.setswitchinterval(0.0002)
+    # What is imported and derived on first use must not delay the first client.
+    greeting = {"messages": [{"role": "user", "content": "Hi"}]}
+    for body in (greeting, greeting | {"tools": [{"type": "function", "function": {"name": "f", "parameters": {}}}]}):
+        with suppress(Fault):
+            preparer.prepare("chat", json.dumps(body).encode())
+    return create_app(preparer)
+
+
+@contextmanager
+def _shared_metrics() -> Iterator[None]:
+    """Workers keep their counts in files there."""
+    with tempfile.TemporaryDirectory(prefix="promptkit-metrics-") as folder:
+        os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
+        yield
+
+
+def _announce(preparer: Preparer, listener: socket.socket) -> None:
+    served, (host, port) = preparer.served, listener.getsockname()[:2]
+    if not (preparer.settings.api_key or ipaddress.ip_address(host).is_loopback):
+        log.warning("Whoever can reach this port can use the model. Set --api-key or PROMPTKIT_API_KEY.")
+    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    engine = ADAPTERS[served.kind].name
+    log.info("Serving %s from %s, with a context of %d tokens, at %s", served.model, engine, served.context, url)

@@ -1,0 +1,57 @@
+import json
+from functools import cache
+
+import pytest
+
+from tests import material, models
+from tests.server.rig import Server
+from tests.server.scripted import KINDS, Engine
+
+QWEN3 = "Qwen-Qwen3-0.6B"
+
+
+@cache
+def fitted(template):
+    """A builder and its oracle. The tokens are single bytes, so every engine splits every character that it can."""
+    return models.fitted(material.template(template))
+
+
+def start(kind="llamacpp", template=QWEN3, eos="<|im_end|>", engine=None, **settings):
+    builder, vocabulary = fitted(template)
+    return Server(builder, Engine(kind, vocabulary, eos, **(engine or {})), **settings)
+
+
+@pytest.fixture(scope="session")
+def servers():
+    running = {}
+
+    def server_for(kind="llamacpp", template=QWEN3, **settings):
+        key = repr((kind, template, settings))
+        if key not in running:
+            running[key] = start(kind, template, **settings)
+        return running[key]
+
+    yield server_for
+    for server in running.values():
+        server.close()
+
+
+@pytest.fixture(params=KINDS)
+def each(servers, request):
+    """A server in front of each kind of engine."""
+    return servers(request.param)
+
+
+@pytest.fixture
+def server(servers):
+    """For what does not depend on the engine."""
+    return servers()
+
+
+@pytest.fixture(scope="session")
+def model_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("model")
+    fitted(QWEN3)[1].save(str(folder / "tokenizer.json"))
+    config = {"chat_template": material.template(QWEN3), **models.TOKENS}
+    (folder / "tokenizer_config.json").write_text(json.dumps(config))
+    return folder
