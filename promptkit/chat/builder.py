@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from promptkit.chat import replies
 from promptkit.chat.check import Finding, check
-from promptkit.chat.conversation import Conversation
+from promptkit.chat.conversation import Conversation, restore, start
 from promptkit.chat.replies import Stop
 from promptkit.prompt import pipeline
 from promptkit.prompt.chat_model import ChatModel, TemplateChoice
@@ -69,7 +69,11 @@ class PromptBuilder:
 
     def conversation(self, messages: Sequence[Any], **options: Unpack[Options]) -> Conversation:
         """A conversation whose ids only ever grow, and which keeps sampled ids exactly as sampled."""
-        return Conversation(self._model, read_build_request(messages, options))
+        return start(self._model, messages, options)
+
+    def restore(self, state: Mapping[str, Any]) -> Conversation:
+        """The conversation that `Conversation.to_dict` gave `state` for, with this vocabulary and template."""
+        return restore(self._model, state)
 
     def with_template(self, template: TemplateChoice) -> "PromptBuilder":
         """A builder for another template that shares this one's vocabulary."""

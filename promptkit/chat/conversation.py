@@ -1,48 +1,55 @@
 """A conversation whose ids only ever grow."""
 
-from collections.abc import Iterable, Sequence
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any, Self, SupportsFloat, cast
 
 from promptkit.chat import replies
-from promptkit.errors import MessageError, PromptTooLongError, TemplateError
+from promptkit.chat.conversation_bridge import bridge, stand_in
+from promptkit.chat.conversation_context import Context
+from promptkit.chat.conversation_history import (
+    History,
+    SampledTurn,
+    after_prefill,
+    for_next_turn,
+    options_of,
+    without_trust_in_assistants,
+)
+from promptkit.chat.conversation_prompt import Transcript, text_of
+from promptkit.chat.conversation_state import State, read_state, write_state
+from promptkit.errors import MessageError, PromptTooLongError
 from promptkit.model.ids import token_id
 from promptkit.prompt import pipeline
 from promptkit.prompt.chat_model import ChatModel
-from promptkit.prompt.data import PromptData
+from promptkit.prompt.data import PromptData, Results
 from promptkit.prompt.fitting import build_within_budget
 from promptkit.prompt.prompt import Prompt
-from promptkit.render.turns import Turn, find_blocks
+from promptkit.reply.parser import ReplyParser
 from promptkit.reply.results import Reply
-from promptkit.request import probes
 from promptkit.request.messages import Request, read_request
-from promptkit.request.options import BuildRequest
-from promptkit.request.shapes import ASSISTANT_ROLES, TOOL_ROLES, Message
-from promptkit.segments import Injection
-from promptkit.tokenizer.runs import AFTER_TEXT
-from promptkit.trusted import Trusted
+from promptkit.request.options import BuildRequest, Options, read_build_request, read_flag
+from promptkit.request.shapes import ASSISTANT_ROLES, Message
+from promptkit.request.values import read_value
+from promptkit.segments import Injection, Span
 
-_REBUILD = "Build a fresh prompt for each turn with build_prompt."
+_INDEX = re.compile(r"(?<=messages\[)\d+")
 
 
 class Conversation:
     """Sampled ids are kept as they are, never tokenized again, and new messages are appended to them.
 
-    A call that raises changes nothing. One conversation is for one thread at a time.
+    Made by `builder.conversation`. A call that raises changes nothing. One conversation is for one thread at a time.
     """
 
-    def __init__(self, model: ChatModel, request: BuildRequest) -> None:
-        if not (request.generate or request.leave_open):
-            raise MessageError("A conversation starts where the model is to speak. End with a user or tool message.")
-        self._model = model
-        self._data = build_within_budget(model, request)
-        self._request = _without_trust_in_assistants(request)
-        self._kept = list(self._data.rendering.roles)
-        self._ids = self._data.ids.copy()
-        self._mask = [0] * len(self._ids)
-        self._injections = self._data.injections
-        self._sampled: list[int] = []
-        self._reply: Reply | None = None
+    def __init__(self, model: ChatModel, state: State, request: BuildRequest, prompt: Results) -> None:
+        """`request` has a stand-in for each sampled turn."""
+        self._model, self._request, self._prompt = model, request, prompt
+        self._history, self._ids, self._logprobs, self._repair = state.history, state.ids, state.logprobs, state.repair
+        self._parser: ReplyParser | None = None
+        self._said: Message | None = None
+        """The current turn, once it has ended."""
 
     @property
     def ids(self) -> list[int]:
@@ -52,147 +59,237 @@ class Conversation:
     @property
     def generated_mask(self) -> list[int]:
         """1 for each id that was sampled."""
-        return self._mask.copy()
+        mask = [0] * len(self._ids)
+        for start, end in self.turn_spans:
+            mask[start:end] = [1] * (end - start)
+        return mask
+
+    @property
+    def logprobs(self) -> list[float | None]:
+        """For each id the log-probability that came with it, or None."""
+        return self._logprobs.copy()
+
+    @property
+    def turn_spans(self) -> list[Span]:
+        """For each sampled turn its start and end in `ids`."""
+        spans = [(turn.start, turn.end) for turn in self._history.turns]
+        return spans if self._repair is None else [*spans, (self._history.length, len(self._ids))]
+
+    @property
+    def messages(self) -> list[dict[str, Any]]:
+        """A copy of the chat, in which each sampled turn is the message that it was parsed as."""
+        return [read_value(message, "messages") for message in self._messages()]
 
     @property
     def injections(self) -> tuple[Injection, ...]:
         """The control tokens that the messages have spelled. A generated turn counts as one message."""
-        return self._injections
+        return self._history.injections
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Each adaptation made to the messages, in words."""
+        return self._history.notes
 
     @property
     def prompt(self) -> Prompt:
-        """Stands for the current turn in `detokenizer` and `reply_parser`. Its ids are not the conversation's."""
-        return Prompt(self._data)
+        """All that comes before the current turn, for `detokenizer` and `reply_parser`."""
+        return Prompt(self._prompt)
 
-    def add_generated(self, ids: Iterable[int]) -> Reply:
-        """Appends sampled ids, and returns the turn so far. A turn that was cut off may be continued."""
+    def add_generated(
+        self, ids: Iterable[int], logprobs: Iterable[SupportsFloat] | None = None, *, repair: bool = False
+    ) -> Reply:
+        """Appends sampled ids, and returns the turn so far. A turn that was cut off may be continued.
+
+        Args:
+            logprobs: one for each of `ids`.
+            repair: as for `parse_reply`.
+        """
         new = list(map(token_id, ids))
-        sampled = self._sampled + new
-        if not self._model.end_ids.isdisjoint(sampled[:-1]):
-            raise MessageError("These ids go on past an end-of-generation token. Stop sampling at builder.eog_ids.")
-        parser = replies.reply_parser(self._model, self._data, ())
-        for token in sampled:
+        scores = [None] * len(new) if logprobs is None else _read_logprobs(logprobs, len(new))
+        repair = read_flag("repair", repair)
+        last = self._ids[max(self._history.length, len(self._ids) - 1) :]
+        if not self._model.end_ids.isdisjoint((last + new)[:-1]):
+            self._check_goes_on(self._ids[self._history.length :] + new)
+        parser = self._parser_for(repair)
+        for token in new:
             parser.push(token)
-        parser.flush()
-        self._sampled, self._reply = sampled, parser.reply
         self._ids += new
-        self._mask += [1] * len(new)
-        return self._reply
+        self._logprobs += scores
+        reply = parser.preview()
+        # Taken now, since the caller may change the reply's arguments.
+        self._said = _message_of(reply) if parser.done else None
+        return reply
 
     def add_messages(self, messages: Sequence[Any]) -> None:
         """Appends user or tool messages, and the next generation prompt."""
-        if self._reply is None:
+        if self._repair is None:
             raise MessageError("The ids end with a generation prompt. Call add_generated before add_messages.")
         read = read_request(Request, messages, {})
         if any(message["role"] in ASSISTANT_ROLES for message in read.messages):
             raise MessageError("An assistant's turn is added as ids, with add_generated.")
-        earlier = self._request.messages[: -1 if self._request.leave_open else None]
-        can = self._model.renderer_for(bool(self._request.tools)).capabilities
-        history = [*earlier, _stand_in(self._reply, read.messages, bool(can.argument_forms)), *read.messages]
-        kept = [*(index for index in self._kept if index < len(earlier)), *range(len(earlier), len(history))]
-        request = replace(self._request, messages=history, generate=True, leave_open=False)
-
-        data = pipeline.build(self._model, request, kept)
-        new = self._bridge(data, len(earlier))
-        if request.max_tokens is not None and len(self._ids) + len(new) > request.max_tokens:
-            raise PromptTooLongError(
-                f"The conversation needs {len(self._ids) + len(new)} tokens, and max_prompt_tokens is "
-                f"{request.max_tokens}. Its ids only grow, so start a new one.",
-                needed=len(self._ids) + len(new),
-            )
-        self._request, self._kept, self._data, self._sampled, self._reply = request, kept, data, [], None
-        self._injections = tuple(dict.fromkeys(self._injections + data.injections))
-        self._ids += new
-        self._mask += [0] * len(new)
-
-    def _bridge(self, data: PromptData, index: int) -> list[int]:
-        """The ids that the template puts after the generated turn, which is `index` in the data."""
-        turns = [turn for turn in data.turns if turn.message == index]
-        if len(turns) != 1:
-            raise TemplateError(
-                f"The template does not keep this turn in one piece, so nothing can be appended. {_REBUILD}"
-            )
-        turn, text, codec = turns[0], data.rendering.text, self._model.codec
-        _check_appendable(data, turn)
-        start, skip = self._resume_point(data, turn)
-        marks = [(first - start, end - start, token) for first, end, token in data.marks if first >= start]
-        return codec.encode(text[start:], marks, AFTER_TEXT)[skip:]
-
-    def _resume_point(self, data: PromptData, turn: Turn) -> tuple[int, int]:
-        """Where in the data's text the sampled ids leave off, and how many ids from there they already hold."""
-        model, turn_syntax, text = self._model, data.syntax.turns, data.rendering.text
-        at_terminator = turn.end - len(turn.terminator)
-        last = (
-            model.codec.lexicon.spelling(self._sampled[-1])
-            if self._sampled and self._sampled[-1] in model.end_ids
-            else ""
+        model, history, earlier = self._model, self._history, self._messages()
+        index = len(earlier) - 1
+        renderer = model.renderer_for(bool(self._request.tools), earlier + read.messages)
+        shown = [*self._request.messages[:index], stand_in(earlier[-1], read.messages, renderer.capabilities)]
+        request = replace(
+            self._request,
+            messages=shown + read.messages,
+            generate=True,
+            leave_open=False,
+            open_field=None,
+            sampled=index,
         )
-        answer, call = turn_syntax.after_answer, turn_syntax.after_call
-        if not last:
-            spelled = b"".join(model.codec.bytes_of(token, True) for token in self._sampled[-len(turn.terminator) :])
-            if turn.terminator and spelled.rstrip().endswith(turn.terminator.encode()):
-                return turn.end, 0
-            words = text.rfind(probes.ANSWER, turn.start, turn.end)
-            return words + len(probes.ANSWER) if words >= 0 else at_terminator, 0
-        if answer.is_borrowed and last != turn.terminator and last in (answer.midway, call.midway):
-            raise MessageError(
-                f"The model ended its turn with {last!r}, which opens another kind of message than this one."
+        context = history.context.continued(index, len(request.messages)).shortened(renderer, request)
+        data = pipeline.build(model, request, context.indices)
+        new = bridge(data, index, self._ids[history.length :])
+        length = len(self._ids) + len(new)
+        if request.max_tokens is not None and length > request.max_tokens:
+            raise PromptTooLongError(
+                f"The conversation needs {length} tokens, and max_prompt_tokens is {request.max_tokens}. Its ids only "
+                "grow, so go on with chat = chat.restart(messages), which drops the oldest turns.",
+                needed=length,
             )
-        if last not in (turn.terminator, answer.terminator, call.terminator) or (
-            answer.is_borrowed and last != turn.terminator
-        ):
-            return at_terminator, 0  # an end token that the template does not use, so its own still follows
-        # Encoding from the terminator on gives the text after it the right space prefix.
-        return (at_terminator, 1) if turn.terminator in model.codec.controls else (turn.end, 0)
+
+        shift = length - len(data.ids)
+        images = [(start + shift, end + shift) for start, end in data.images if start + shift >= len(self._ids)]
+        self._history = History(
+            for_next_turn(history.options),
+            earlier + read.messages,
+            context,
+            length,
+            (*history.turns, SampledTurn(index, history.length, len(self._ids))),
+            _extended(history.injections, data.injections),
+            _extended(history.notes, tuple(_new_notes(read, data, index))),
+            history.dropped,
+            (*history.images, *images),
+        )
+        self._ids += new
+        self._logprobs += [None] * len(new)
+        text, start = (self._prompt.text, history.length) if history.turns else ("", 0)
+        self._prompt = Transcript(data, self._history, self._ids, text + text_of(model, self._ids[start:]))
+        self._request, self._repair, self._parser, self._said = request, None, None, None
+
+    def fork(self) -> Self:
+        """An independent conversation that has come this far. It shares the builder, and copies only the ids."""
+        state = State(self._history, self._ids.copy(), self._logprobs.copy(), self._repair)
+        forked = type(self)(self._model, state, self._request, self._prompt)
+        forked._said = self._said
+        return forked
+
+    def restart(self, messages: Sequence[Any]) -> "Conversation":
+        """A new conversation whose prompt is this one's messages and then `messages`, all rendered afresh.
+
+        It is the way on where `add_messages` cannot append. This conversation stays as it is.
+        """
+        added = read_request(Request, messages, {}).messages
+        return start(self._model, self._messages() + added, cast(Options, for_next_turn(self._history.options)))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON values, from which `builder.restore` makes this conversation again."""
+        return write_state(self._model, State(self._history, self._ids, self._logprobs, self._repair))
+
+    def __copy__(self) -> Self:
+        return self.fork()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self.fork()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return restore, (self._model, self.to_dict())
+
+    def __repr__(self) -> str:
+        return f"<Conversation, {len(self._ids)} ids, {len(self.turn_spans)} sampled turns>"
+
+    def _check_goes_on(self, sampled: list[int]) -> None:
+        """Some models write a call after the end token of their answer. Nothing else may follow one."""
+        parser = replies.reply_parser(self._model, self._prompt, ())
+        ends_in_eog = sampled[-1] in self._model.end_ids
+        for token in sampled[:-1] if ends_in_eog else sampled:
+            parser.push(token)
+        if parser.done or (ends_in_eog and sampled[-2] in self._model.end_ids):
+            raise MessageError("These ids go on past an end-of-generation token. Stop sampling at builder.eog_ids.")
+
+    def _parser_for(self, repair: bool) -> ReplyParser:
+        """It stays open for the whole turn. A parser cannot be copied, so a fork reads its turn again."""
+        if self._parser is None or repair != self._repair:
+            parser = replies.reply_parser(self._model, self._prompt, (), repair=repair)
+            for token in self._ids[self._history.length :]:
+                parser.push(token)
+            self._parser, self._repair = parser, repair
+        return self._parser
+
+    def _messages(self) -> list[Message]:
+        messages = self._history.messages
+        if self._repair is None:
+            return messages
+        said = self._said or _message_of(self._parser_for(self._repair).preview())
+        return [*messages[:-1], after_prefill(self._request, said)] if self._request.leave_open else [*messages, said]
 
 
-def _without_trust_in_assistants(request: BuildRequest) -> BuildRequest:
-    """Moves that trust from the role into the messages that the application gave.
-
-    Later turns hold names and ids that were sampled, or copied from a tool's message, and these must not share it.
-    """
-    roles = request.trusted_roles & ASSISTANT_ROLES
-    messages = [
-        {**_trusted(each), "role": each["role"]} if each["role"] in roles else each for each in request.messages
-    ]
-    return replace(request, messages=cast(list[Message], messages), trusted_roles=request.trusted_roles - roles)
-
-
-def _trusted(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _trusted(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(_trusted, value))
-    return Trusted(value) if isinstance(value, str) else value
-
-
-def _stand_in(reply: Reply, following: list[Message], renders_calls: bool) -> Message:
-    """A turn that is framed like the generated one. Its own text is never used, only what follows it."""
-    calls = [probes.call({probes.KEY: probes.VALUE}, call.name, call.id) for call in reply.tool_calls]
-    results = [message for message in following if message["role"] in TOOL_ROLES]
-    if results and renders_calls and not calls:  # the application may answer a call that could not be parsed
-        calls = [
-            probes.call(
-                {probes.KEY: probes.VALUE},
-                results[0].get("name", "tool"),
-                results[0].get("tool_call_id", probes.CALL_ID),
-            )
-        ]
-    for call, result in zip(calls, results, strict=False):
-        if not any(each["id"] == result.get("tool_call_id") for each in calls):
-            call["id"] = result.get("tool_call_id", call["id"])
-    turn = probes.says("assistant", "", tool_calls=calls) if calls else probes.ANSWERS
-    return {**turn, "reasoning_content": ""} if reply.reasoning else turn
+def start(model: ChatModel, messages: Sequence[Any], options: Options) -> Conversation:
+    request = read_build_request(messages, options)
+    if not (request.generate or request.leave_open):
+        raise MessageError("A conversation starts where the model is to speak. End with a user or tool message.")
+    data = build_within_budget(model, request)
+    request = without_trust_in_assistants(request)
+    history = History(
+        options_of(request, options),
+        request.messages,
+        Context(tuple(sorted(data.rendering.roles))),
+        len(data.ids),
+        injections=data.injections,
+        notes=data.notes,
+        dropped=data.dropped,
+        images=tuple(data.images),
+    )
+    return Conversation(model, State(history, data.ids.copy(), [None] * len(data.ids), None), request, data)
 
 
-def _check_appendable(data: PromptData, turn: Turn) -> None:
-    for block in find_blocks(data.rendering):
-        is_new = block.message is not None and block.message > turn.message
-        is_old = block.message is None or (block.message < turn.message and block.first_word is not None)
-        if block.start >= turn.end and is_old:
-            moved = "the tools or documents" if block.message is None else f"messages[{block.message}]"
-            raise TemplateError(
-                f"The template moves {moved} to the latest turn, so its ids cannot just grow. {_REBUILD}"
-            )
-        if block.start < turn.end and is_new:
-            raise TemplateError(f"The template puts messages[{block.message}] before earlier turns. {_REBUILD}")
+def restore(model: ChatModel, given: Mapping[str, Any]) -> Conversation:
+    """The stored ids are kept, even where the template would now write others, as it may on another day."""
+    state, request = read_state(model, given)
+    history = state.history
+    if not request.trusted_roles.isdisjoint(ASSISTANT_ROLES):
+        raise MessageError.at("state.options", "trusts an assistant's role, and so what the model has sampled.")
+    can = model.renderer_for(bool(request.tools), request.messages).capabilities
+    shown = request.messages.copy()
+    starts = [turn.message for turn in history.turns]
+    for index, end in zip(starts, [*starts[1:], len(shown)], strict=False):
+        shown[index] = stand_in(shown[index], shown[index + 1 : end], can)
+    request = replace(request, messages=shown, sampled=starts[-1] if starts else None)
+    data = pipeline.build(model, request, history.context.indices)
+    data.dropped = history.dropped
+    before = state.ids[: history.length]
+    if not starts and data.ids == before:
+        return Conversation(model, state, request, data)
+    return Conversation(model, state, request, Transcript(data, history, state.ids, text_of(model, before)))
+
+
+def _message_of(reply: Reply) -> Message:
+    return cast(Message, reply.to_message() | {"content": reply.content})
+
+
+def _new_notes(read: Request, data: PromptData, turn: int) -> Iterator[str]:
+    """Reading counted the added messages from 0. And what rendering did to earlier ones never reached the ids."""
+    for note in read.notes:
+        yield _INDEX.sub(lambda index: str(int(index[0]) + turn + 1), note, 1)
+    for note in data.notes:
+        if not (index := _INDEX.search(note)) or int(index[0]) > turn or "has no result" in note:
+            yield note
+
+
+def _read_logprobs(given: Iterable[SupportsFloat], count: int) -> list[float | None]:
+    try:
+        logprobs = list(given)
+        are_finite = all(map(math.isfinite, logprobs))
+    except (TypeError, ValueError, OverflowError):
+        are_finite = False
+    if not are_finite:
+        raise MessageError.at("logprobs", "must be finite numbers: for each id, the log-probability that it had.")
+    if len(logprobs) != count:
+        raise MessageError.at("logprobs", f"must have one number for each id: {count}, and not {len(logprobs)}.")
+    return list(map(float, logprobs))
+
+
+def _extended(earlier: tuple[Any, ...], more: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(dict.fromkeys(earlier + more)) if more else earlier

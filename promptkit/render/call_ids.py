@@ -22,14 +22,16 @@ class IdAdapter:
         self._can = can
 
     def adapt(self, messages: list[Numbered], calls: list[Call], sampled: int | None, changes: Changes) -> None:
-        used: set[str] = set()
+        used = {call.call["id"] for call in calls if messages[call.turn][0] == sampled}  # these cannot give way
         attempts: Counter[str] = Counter()
         for count, call in enumerate(calls):
             index, given = messages[call.turn][0], call.call.get("id")
             if index == sampled:
                 call_id = given
                 if call.results and not self.prints_ids:  # the model wrote none, so the application's will do
-                    call_id = call.call["id"] = messages[call.results[0]][1].get("tool_call_id", given)
+                    call_id = call.call["id"] = distrust(
+                        messages[call.results[0]][1].get("tool_call_id", call.call["id"])
+                    )
             elif self._numbers_calls:
                 call_id = _NUMBERED.format(call.name, count if self._numbers_throughout else call.number)
             elif self._is_unfit(given, used):

@@ -35,7 +35,7 @@ def is_in_reasoning(request: Request, index: int) -> bool:
     message = request.messages[index]
     if request.open_field not in REASONING_KEYS:
         is_unnamed = request.open_field is None and message["role"] in ASSISTANT_ROLES
-        return is_unnamed and not message.get("content") and bool(_reasoning_of(message))
+        return is_unnamed and not message.get("content") and bool(reasoning_of(message))
     if message["role"] not in ASSISTANT_ROLES or message.get("content"):
         raise MessageError.at(
             f"messages[{index}]", "must be an assistant's, with no content, for its reasoning to be continued."
@@ -49,7 +49,7 @@ def with_stand_in(request: Request, index: int, in_reasoning: bool) -> tuple[Req
         raise MessageError.at(f"messages[{index}]", "has tool calls, so continue_final_message cannot leave it open.")
     content = message.get("content") or ""
     if in_reasoning:
-        text, content = _reasoning_of(message), STAND_IN
+        text, content = reasoning_of(message), STAND_IN
         keys = [key for key in REASONING_KEYS if key in message] or REASONING_KEYS[:1]
         message = cast(Message, message | dict.fromkeys(keys, STAND_IN))
     elif isinstance(content, str):
@@ -117,5 +117,5 @@ def _after_data(rendering: Rendering, limit: int) -> int:
     return max((min(end, limit) for start, end, _ in rendering.data_runs if start < limit), default=0)
 
 
-def _reasoning_of(message: Message) -> str:
+def reasoning_of(message: Message) -> str:
     return next((text for key in REASONING_KEYS if isinstance(text := message.get(key), str) and text), "")
