@@ -25,7 +25,7 @@ def stand_in(said: Message, following: Sequence[Message], can: Capabilities) -> 
             (each.get("name", "tool"), each.get("tool_call_id")) for each in following if each["role"] in TOOL_ROLES
         ]
     calls = [can.call(name, call_id or f"call{at:05}") for at, (name, call_id) in enumerate(named)]
-    turn = can.turn_calling(*calls) if calls and can.argument_forms else probes.ANSWERS
+    turn = can.turn_calling(*calls) if calls and (can.argument_forms or can.unwritten_calls) else probes.ANSWERS
     return {**turn, "reasoning_content": ""} if said.get("reasoning_content") or can.needs_reasoning else turn
 
 

@@ -14,6 +14,7 @@ from promptkit.errors import ModelError, TemplateError
 from promptkit.model.bundled import BUNDLED, advice
 from promptkit.model.configs import FOR_IMAGES
 from promptkit.model.description import AddedToken, Model, Vocabulary
+from promptkit.model.families import UNWRITTEN_CALLS
 from promptkit.model.files import read_text
 from promptkit.prompt.chat_syntax import ChatSyntax
 from promptkit.render.plain_markers import find_plain_markers
@@ -114,7 +115,8 @@ class ChatModel:
     def renderer(self, name: str) -> Renderer:
         if name not in self._renderers:
             template = ChatTemplate(self.sources[name], self.description.token_variables)
-            self._renderers[name] = Renderer(template, remembers=self.plans is not None)
+            unwritten = next((row for row in UNWRITTEN_CALLS if self.base.lexicon.id_of(row.token) is not None), None)
+            self._renderers[name] = Renderer(template, self.plans is not None, unwritten)
         return self._renderers[name]
 
     def renderer_for(self, has_tools: bool, messages: Sequence[Message] = ()) -> Renderer:

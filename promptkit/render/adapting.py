@@ -41,6 +41,7 @@ class Adapter:
                     self._calls.adapt(message, f"messages[{index}]", changes, strict, is_probe)
             if not is_probe:
                 messages = self._results.adapt(messages, request.sampled, changes)
+                self._calls.write_unwritten(messages, changes)
         return self._contents.adapt(self._roles.arrange(messages, request.sampled, changes), changes)
 
     def tools(self, tools: list[Any]) -> tuple[list[Any] | None, list[str]]:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import cached_property, wraps
 from typing import Any, TypeVar, cast
 
+from promptkit.model.families import UnwrittenCalls
 from promptkit.render.probing import Prober
 from promptkit.request import probes as p
 from promptkit.request.probes import ANSWERS, ASKS, CALLS, FOLLOWS_UP, RETURNS, call, says
@@ -42,8 +43,9 @@ def remembered(probe: Method) -> Method:
 
 
 class Capabilities:
-    def __init__(self, prober: Prober) -> None:
+    def __init__(self, prober: Prober, unwritten: UnwrittenCalls | None = None) -> None:
         self.prober = prober
+        self._unwritten = unwritten
         self._known: dict[tuple[str, str], bool] = {}
 
     @cached_property
@@ -158,6 +160,11 @@ class Capabilities:
         texts = {form: text for (_, form), text in self._calls.items()}
         garbled: dict[type, str] = {dict: repr(_ARGUMENTS), str: json.dumps(_ARGUMENTS_JSON)}
         return [form for form, text in texts.items() if garbled[form] not in text] or list(texts)
+
+    @property
+    def unwritten_calls(self) -> UnwrittenCalls | None:
+        """How the model writes calls, if that is known and the template prints none."""
+        return self._unwritten if self._unwritten and not self.argument_forms else None
 
     @cached_property
     def prints_python(self) -> bool:

@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from promptkit.errors import TemplateError
+from promptkit.model.families import UnwrittenCalls
 from promptkit.render.adapting import Adapter
 from promptkit.render.capabilities import Capabilities, with_content
 from promptkit.render.changes import Changes
@@ -23,9 +24,11 @@ from promptkit.template.template import ChatTemplate
 
 
 class Renderer:
-    def __init__(self, template: ChatTemplate, remembers: bool = False) -> None:
+    def __init__(
+        self, template: ChatTemplate, remembers: bool = False, unwritten: UnwrittenCalls | None = None
+    ) -> None:
         self.template = template
-        self.capabilities = Capabilities(Prober(partial(render_as_given, template), {}))
+        self.capabilities = Capabilities(Prober(partial(render_as_given, template), {}), unwritten)
         self._adapter = Adapter(self.capabilities)
         self._trace_tools = RememberedTools().trace if remembers and not template.mutates else trace_tools
 

@@ -24,7 +24,7 @@ class ResultAdapter:
 
     def adapt(self, messages: list[Numbered], sampled: int | None, changes: Changes) -> list[Numbered]:
         rounds = pair(messages)
-        if not rounds or not self._can.argument_forms:
+        if not rounds or not (self._can.argument_forms or self._can.unwritten_calls):
             return messages
         self._ids.adapt(messages, [call for calls in rounds for call in calls], sampled, changes)
         layout: _Layout = {}
@@ -80,6 +80,8 @@ class ResultAdapter:
 
     @cached_property
     def _takes_parallel_calls(self) -> bool:
+        if self._can.unwritten_calls:
+            return True
         texts = (self._after_two_calls(*results) for results in ((p.RETURNS, p.RETURNS_TOO), ()))
         return any(p.VALUE in text and p.OTHER_VALUE in text for text in texts)
 

@@ -2,16 +2,18 @@
 
 import json
 from functools import cached_property
+from string import Formatter
 from typing import Any, cast
 
 from promptkit.errors import MessageError
 from promptkit.limits import MAX_DEPTH
+from promptkit.model.families import UnwrittenCalls
 from promptkit.render.capabilities import Capabilities, remembered
-from promptkit.render.changes import Changes
+from promptkit.render.changes import Changes, Numbered
 from promptkit.request import probes as p
 from promptkit.request.shapes import REASONING_KEYS, Json, Message, function_of
 from promptkit.request.values import read_value
-from promptkit.template.ledger import BLANK_LINE, EMPTY
+from promptkit.template.ledger import BLANK_LINE, CALL_FRAMES, EMPTY
 from promptkit.template.printing import json_text, sole_origin, with_origin
 from promptkit.template.traced import concat, distrust
 
@@ -40,8 +42,21 @@ class CallAdapter:
         if calls and message.get("content") and not is_probe:
             self._text_beside(message, place, changes)
 
+    def write_unwritten(self, messages: list[Numbered], changes: Changes) -> None:
+        """Where the template prints no calls, they go into the text as the model would write them."""
+        for index, message in messages:
+            if message.get("tool_calls") and (row := self._can.unwritten_calls):
+                changes.notes.append(f"The calls of messages[{index}] became text, since the template prints none.")
+                opener, closer = CALL_FRAMES[row]
+                calls = [_written(row, function_of(call), f"messages[{index}]") for call in message.pop("tool_calls")]
+                written = concat([opener, distrust(row.separator).join(calls), closer])
+                content = message.get("content") or EMPTY
+                is_text = isinstance(content, str)
+                message["content"] = concat([content, written]) if is_text else [*content, {"text": written}]
+
     def _arguments(self, function: Json, place: str, changes: Changes, strict: bool) -> None:
-        arguments, forms = function.get("arguments"), self._can.argument_forms
+        arguments = function.get("arguments")
+        forms = [dict] if self._can.unwritten_calls else self._can.argument_forms
         if arguments is None or (isinstance(arguments, str) and (not arguments or arguments.isspace())):
             changes.notes.append(f"{place} has no arguments, which became an empty object.")
             arguments = function["arguments"] = {}
@@ -128,6 +143,22 @@ def as_json(value: Any, place: str) -> str:
         return json_text(value)
     except ValueError:
         raise MessageError.at(place, "holds a number that is too long to print. Give it as a string.") from None
+
+
+def _written(row: UnwrittenCalls, function: Json, place: str) -> str:
+    pairs = function["arguments"].items()
+    arguments = [
+        _filled(row.argument, key=key if isinstance(key, str) else as_json(key, place), value=as_json(value, place))
+        for key, value in pairs
+    ]
+    return _filled(row.call, name=function["name"], arguments=distrust(row.separator).join(arguments))
+
+
+def _filled(pattern: str, **values: str) -> str:
+    """`pattern.format(**values)`, in which the values keep their origins."""
+    return concat(
+        [piece for text, name, _, _ in Formatter().parse(pattern) for piece in (text, values.get(name or "", ""))]
+    )
 
 
 def _parse_arguments(text: str, place: str) -> Any:

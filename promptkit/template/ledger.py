@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, cast
 
 from promptkit.errors import MessageError
+from promptkit.model.families import UNWRITTEN_CALLS
 from promptkit.request.shapes import REASONING_KEYS, SPEAKERS, TOOL_ROLES, Json, Message, is_structured
 from promptkit.template.printing import Printed
 from promptkit.template.traced import Traced, concat, distrust, grant, number_of
@@ -21,8 +22,9 @@ class Origin(NamedTuple):
 
 
 ROLES = {role: grant(role) for role in SPEAKERS}
+CALL_FRAMES = {row: tuple(map(grant, row.calls.split("{calls}"))) for row in UNWRITTEN_CALLS}
 EMPTY, LINE_BREAK, BLANK_LINE = grant(""), grant("\n"), grant("\n\n")
-"""With `ROLES`, all the trusted text that adapting may add to a request."""
+"""With `ROLES` and `CALL_FRAMES`, all the trusted text that adapting may add to a request."""
 
 _NOT_OF_THE_REQUEST = (Origin(None, "template", ""), Origin(None, "other", ""))
 _MAX_ORIGINS = sys.maxunicode // 2
