@@ -42,9 +42,9 @@ def _step(corpus: Corpus, number: int) -> list[Any]:
 
 
 def tool_use(corpus: Corpus) -> list[Request]:
-    """The tools are the same for each request of a round, and all else is new."""
+    """The tools and the one that is called are the same for each request of a round, and all the text is new."""
     tools = _tools(corpus)
-    return [([user(corpus.take(200)), *_step(corpus, number)], tools) for number in range(20)]
+    return [([user(corpus.take(200)), *_step(corpus, 3)], tools) for _ in range(20)]
 
 
 def agent(corpus: Corpus) -> list[Request]:

@@ -9,10 +9,12 @@ so only the texts of a later one need any. A filled plan is a `Rendering`, for t
 
 import marshal
 import re
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from copy import copy
+from contextvars import copy_context
+from copy import copy, deepcopy
 from functools import partial
+from itertools import accumulate, pairwise
 from typing import Any
 
 from promptkit.bounded import BoundedDict
@@ -21,12 +23,14 @@ from promptkit.render.renderer import Renderer
 from promptkit.request.options import BuildRequest, Options, read_build_request
 from promptkit.request.shapes import REASONING_KEYS, TOOL_ROLES, is_structured
 from promptkit.request.values import is_sound
+from promptkit.segments import Span
 from promptkit.spelling import any_of
-from promptkit.template import blanks
-from promptkit.template.blanks import Blank, BlankSandbox, Guards, Hole, NeedsText
+from promptkit.template import blanks, printing
+from promptkit.template.blanks import Blank, Guards, Hole, NeedsText
 from promptkit.template.budget import Budget
 from promptkit.template.form import Filled, Form
 from promptkit.template.ledger import Ledger
+from promptkit.template.rendering import Rendering
 from promptkit.template.sandbox import strftime_now
 from promptkit.template.template import ChatTemplate
 from promptkit.template.traced import Traced, distrust, number_of, runs
@@ -34,10 +38,11 @@ from promptkit.template.traced import Traced, distrust, number_of, runs
 _CACHE_BYTES, _SEEN_BYTES = 16 << 20, 1 << 20
 _BYTES_PER_HASH, _BYTES_PER_SHAPE, _BYTES_PER_VALUE, _BYTES_PER_TEXT, _BYTES_PER_CHARACTER = 100, 3_000, 300, 1_200, 12
 _MAX_MESSAGES = 1_000
-_MAX_FILLED = 4_000_000
+_TEXT_KEYS = ("content", *REASONING_KEYS)
+_MAX_FILLED = 2_000_000
 """Far within the limits of a request and of a render, so that a plan lets nothing through that they would refuse."""
 
-Shape = tuple[Hashable, ...]
+Shape = tuple[Any, ...]
 """The options, as marshal writes them, and then each message: likewise, or just its role if it is of the usual form."""
 
 
@@ -58,7 +63,7 @@ class Plans:
         texts: list[str] = []
         try:
             # Unlike ==, marshal tells 1 from True and minds the order of keys. It refuses Trusted text.
-            found: list[Hashable] = [marshal.dumps(options)]  # type: ignore[arg-type]
+            found: list[Any] = [marshal.dumps(options)]  # type: ignore[arg-type]
             for message in messages:
                 if type(message) is dict and len(message) == 2:
                     first, second = message
@@ -68,8 +73,8 @@ class Plans:
                         found.append(role)
                         texts.append(text)
                         continue
-                found.append(marshal.dumps(_with_texts(message, texts.append)))
-        except (ValueError, TypeError, AttributeError, KeyError):  # reading the request will say what is wrong
+                found.append(marshal.dumps(_with_texts(message, partial(_set_aside, texts), _is_text)))
+        except (ValueError, TypeError, AttributeError, KeyError):  # an unusual request, or a bad one
             return None
         shape = tuple(found)
         plan = self._plans.get(shape)
@@ -78,58 +83,68 @@ class Plans:
         if hash(shape) not in self._seen:
             self._seen.remember(hash(shape), True, _BYTES_PER_HASH)
         elif plan or shape not in self._plans:
-            self._learn(shape, len(texts))
+            plan = self._learn(shape)
+            return plan.fill(texts) if plan else None
         return None
 
-    def _learn(self, shape: Shape, texts: int) -> None:
-        size = _BYTES_PER_SHAPE + sum(len(each) + 100 for each in shape)  # type: ignore[arg-type, misc]
+    def _learn(self, shape: Shape) -> "_Plan | None":
+        size = _BYTES_PER_SHAPE + sum(len(each) + 100 for each in shape)
         if not self._plans.has_room_for(size * _BYTES_PER_CHARACTER):
-            return
+            return None
         with suppress(NeedsText, PromptkitError, TypeError, RecursionError):
             request, words = _example_of(shape)
             plan = _Plan(request, words, *self._prepare(request))
-            if len(words) == texts and self._plans.has_room_for(size + plan.size):
+            if self._plans.has_room_for(size + plan.size):
                 self._plans.remember(shape, plan, size + plan.size)
-                return
+                return plan
         self._plans.remember(shape, None, size)
+        return None
 
 
-def _with_texts(message: Any, change: Callable[[Any], str | None]) -> dict[str, Any]:
-    """A copy in which each text is changed, or else is `...`. A blank stands for no text that is just white space."""
+def _with_texts(message: Any, change: Callable[[Any], Any], wanted: Callable[[Any], bool]) -> Any:
+    """A copy in which `change` has replaced what is `wanted`, wherever a text may stand."""
 
-    def copied(entries: Any, keys: Sequence[str]) -> dict[str, Any]:
-        if type(entries) is not dict or ... in entries.values():
+    def copied(entries: Any, keys: Sequence[str] | None) -> Any:
+        if type(entries) is not dict:
             raise TypeError
         return {
-            key: (change(value) or ...) if key in keys and type(value) is str and value.strip() else value
+            key: change(value) if (keys is None or key in keys) and wanted(value) else value
             for key, value in entries.items()
         }
 
-    message = copied(message, ("content", *REASONING_KEYS))
+    message = copied(message, _TEXT_KEYS)
     content = message.get("content")
     if type(content) is list and not (message["role"] in TOOL_ROLES and is_structured(content)):
         message["content"] = [copied(part, ("text", "thinking")) for part in content]
-    return message  # type: ignore[no-any-return]
+    if type(message.get("tool_calls")) is list:
+        message["tool_calls"] = [copied(call, ()) for call in message["tool_calls"]]
+        for call in message["tool_calls"]:
+            function = call["function"] = copied(call["function"], ())
+            function["arguments"] = copied(function["arguments"], None)
+    return message
+
+
+def _set_aside(texts: list[str], text: str) -> Any:
+    texts.append(text)
+    return ...
+
+
+def _is_text(value: Any) -> bool:
+    """A blank stands for no text that is just white space."""
+    return type(value) is str and bool(value) and not value.isspace()
 
 
 def _example_of(shape: Shape) -> tuple[BuildRequest, list[str]]:
     """A request of this shape, and the neutral words that are its texts."""
     words: list[str] = []
 
-    def worded(entries: dict[str, Any]) -> None:
-        for key in [key for key, value in entries.items() if value is ...]:
-            words.append(f"zqtext{len(words)}zq")
-            entries[key] = words[-1]
+    def word(_: Any) -> str:
+        words.append(f"zqtext{len(words)}\x01zq")  # with a character that any quoting would change
+        return words[-1]
 
-    options, *messages = (
-        marshal.loads(each) if isinstance(each, bytes) else {"role": each, "content": ...} for each in shape
-    )
-    for message in messages:
-        worded(message)
-        for part in message["content"] if isinstance(message.get("content"), list) else ():
-            if isinstance(part, dict):
-                worded(part)
-    return read_build_request(messages, options), words
+    blanked = [marshal.loads(each) if type(each) is bytes else {"role": each, "content": ...} for each in shape[1:]]
+    messages = [_with_texts(message, word, lambda value: value is ...) for message in blanked]
+    return read_build_request(messages, marshal.loads(shape[0])), words
 
 
 class _Plan:
@@ -141,24 +156,20 @@ class _Plan:
         recorder, recording = _Recorder(renderer.template, words), copy(renderer)
         recording.template = recorder  # type: ignore[assignment]
         example = recording.render(request, generate=request.generate, strict=request.strict)
-        holes = [piece for piece in recorder.pieces if isinstance(piece, Hole)]
-        written = [words[piece.text] if isinstance(piece, Hole) else piece for piece in recorder.pieces]
-        spans = [(start, end) for start, end, number in example.data_runs if number in recorder.texts]
-        if "".join(written) != example.text or [example.text[slice(*s)] for s in spans] != [
-            words[h.text] for h in holes
-        ]:
-            raise NeedsText
+        holes, spans = _holes_in(example, recorder.pieces, words)
         if example.ledger.hidden_matches or example.generated:
             raise NeedsText
 
         self._request, self._form, self._holes = request, Form(example, spans, controls), holes
-        self._unprinted = sorted(set(range(len(words))).difference(hole.text for hole in holes))
-        self._origins, self.dates = recorder.texts, recorder.dates
+        self._unprinted = sorted(set(range(len(words))).difference(hole.text for hole in holes if not hole.quote))
+        self._places, self.dates = recorder.places, recorder.dates
         self._find_absent = any_of(recorder.guards.absent).search if recorder.guards.absent else None
         self._longest = _MAX_FILLED // max(recorder.guards.most_holes, len(words), 1)
         # Most templates print every text in order, and trim all or none.
         kinds = ((str, ""), (str.strip, None))
-        self._strip = next((f for f, ends in kinds if holes == [(at, ends, ends) for at in range(len(words))]), None)
+        self._strip = next(
+            (f for f, ends in kinds if holes == [Hole(at, ends, ends) for at in range(len(words))]), None
+        )
         characters = len(example.text) + sum(map(len, example.ledger.strings))
         self.size = _BYTES_PER_CHARACTER * characters + _BYTES_PER_VALUE * example.ledger.values
         self.size += _BYTES_PER_TEXT * (len(words) + len(holes))
@@ -171,48 +182,62 @@ class _Plan:
         for text in texts:
             if len(text) > self._longest or not (text.isascii() or is_sound(text)):
                 return None
+        if len(texts) != len(self._places):
+            return None
         if self._find_absent and any(map(self._find_absent, texts)):
             return None
         if self._strip:
             values = list(map(self._strip, texts))
         else:
-            values = [texts[at].lstrip(left).rstrip(right) for at, left, right in self._holes]
-        unprinted = self._unprinted and [texts[at] for at in self._unprinted]
-        return self._request, Filled(self._form, values, unprinted, partial(self._ledger_with, texts))  # type: ignore[arg-type]
+            values = [hole.filled(texts) for hole in self._holes]
+        unprinted = [texts[at] for at in self._unprinted] if self._unprinted else []
+        return self._request, Filled(self._form, values, unprinted, partial(self._ledger_with, texts))
 
     def _ledger_with(self, texts: list[str]) -> Ledger:
         """The ledger that the request would have had."""
         ledger = self._form.example.ledger.copy()
         ledger.calls = self._form.example.ledger.calls
-        for number, at in self._origins.items():
-            ledger.origins[number] = ledger.origins[number]._replace(text=texts[at])
-        for place, string in enumerate(ledger.strings):
-            if string and (number := number_of(string.origins[0])) in self._origins:
-                ledger.strings[place] = distrust(texts[self._origins[number]], number)
+        for at, string in enumerate(ledger.strings):
+            if string in self._places:
+                text, number = texts[self._places[string]], number_of(string.origins[0])
+                ledger.strings[at] = distrust(text, number)
+                if ledger.origins[number].text:
+                    ledger.origins[number] = ledger.origins[number]._replace(text=text)
         return ledger
+
+
+def _holes_in(example: Rendering, pieces: list[Traced | Hole], words: list[str]) -> tuple[list[Hole], list[Span]]:
+    """The holes and their places, if what the template did with blanks is what it did with words."""
+    written = [piece.filled(words) if isinstance(piece, Hole) else piece for piece in pieces]
+    if "".join(written) != example.text:
+        raise NeedsText
+    spans = pairwise(accumulate(map(len, written), initial=0))
+    found = [(piece, span) for piece, span in zip(pieces, spans, strict=True) if isinstance(piece, Hole)]
+    return [hole for hole, _ in found], [span for _, span in found]
 
 
 class _Recorder:
     """Takes a template's place for one render, and runs it on blanks before it runs it on the words."""
 
     def __init__(self, template: ChatTemplate, words: list[str]) -> None:
-        self._template, self._words = template, words
+        self._template = template
+        self.places = {word: at for at, word in enumerate(words)}
+        self._find_word = re.compile(r"zqtext\d+").search
         self.guards = Guards()
         self.dates: list[tuple[str, str]] = []
         self.pieces: list[Traced | Hole] = []
-        self.texts: dict[int, int] = {}
-        """For the origin of each word, its place among the texts."""
         self._has_run = False
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._template, name)
 
     def render(self, variables: dict[str, Any], ledger: Ledger, request: BuildRequest, seconds: float) -> Any:
-        places = {word: at for at, word in enumerate(self._words)}
-        self.texts = {number: places[each.text] for number, each in enumerate(ledger.origins) if each.text in places}
-        is_each_traced_once = sorted(filter(places.__contains__, ledger.strings)) == sorted(self._words)
+        self.guards.words = {self.places[string]: string for string in ledger.strings if string in self.places}
+        is_each_traced_once = (
+            len(list(filter(self._find_word, ledger.strings))) == len(self.guards.words) == len(self.places)
+        )
         # A second run means that something was tried again, for a reason that no guard records.
-        if self._has_run or not is_each_traced_once or len(self.texts) != len(places):
+        if self._has_run or not is_each_traced_once:
             raise NeedsText
         self._has_run = True
 
@@ -221,12 +246,12 @@ class _Recorder:
             return self.dates[-1][1]
 
         allowance = Budget(ledger.values, 0, seconds, len(request.messages))
-        guards = blanks.current.set(self.guards)
-        try:
-            blanked = {"strftime_now": dated, **self._blanked(variables)}
-            written: Any = self._template.run(blanked, allowance, BlankSandbox)[0]
-        finally:
-            blanks.current.reset(guards)
+        context = copy_context()
+        context.run(blanks.current.set, self.guards)
+        context.run(printing.remembered.set, ledger.printed)
+        beside = deepcopy(variables) if self._template.mutates else variables
+        blanked = {"strftime_now": dated, **beside, "messages": self._blanked(variables["messages"])}
+        written: Any = context.run(self._template.run, blanked, allowance, blanks.SANDBOX)[0]
         self.pieces = written.pieces if type(written) is Blank else [written]
         return self._template.render(variables, ledger, request, seconds)
 
@@ -235,13 +260,13 @@ class _Recorder:
             return {key: self._blanked(item) for key, item in value.items()}
         if isinstance(value, list):
             return list(map(self._blanked, value))
-        if not isinstance(value, Traced):
+        if not isinstance(value, Traced) or not self._find_word(value):
             return value
-        pieces = [self._piece(value[start:end]) for start, end, _ in runs(value.origins)]
-        return Blank(pieces) if any(isinstance(piece, Hole) for piece in pieces) else value
+        return Blank(self._piece(value[start:end]) for start, end, _ in runs(value.origins))
 
     def _piece(self, run: Traced) -> Traced | Hole:
-        at = self.texts.get(number_of(run.origins[0]))
-        if at is not None and run != self._words[at]:
+        if run in self.places:
+            return Hole(self.places[run])
+        if self._find_word(run):
             raise NeedsText  # adapting has changed the text
-        return run if at is None else Hole(at)
+        return run

@@ -41,8 +41,12 @@ class RememberedTools:
         known = self._known.get(key)
         if known is None:
             known = trace_tools(tools, adapt)
-            shared = [known.tools, *(known.tools or ())]
-            shared += [tool.get("function") for tool in known.tools or ()]
-            known.ledger.printed = Printed({id(each): each for each in shared}, BoundedDict(_PRINTED_BYTES * len(key)))
+            shared = [known.tools or [], *(known.tools or ())]
+            shared += [tool.get("function") for tool in known.tools or () if "function" in tool]
+            known.ledger.printed = Printed(
+                {id(each): each for each in shared},
+                len(known.ledger.origins) - 1,
+                BoundedDict(_PRINTED_BYTES * len(key)),
+            )
             self._known.remember(key, known, (_TRACED_BYTES + _PRINTED_BYTES) * len(key))
         return TracedTools(known.ledger.copy(), known.tools, known.notes)

@@ -1,22 +1,25 @@
 """Running a template on blanks in place of texts, to learn what it writes whatever the texts are.
 
-A blank stands for any text that is not just white space. It may be written, joined and trimmed. If the template
-searches it, the answer is "not there", and what was sought becomes a guard. Every other use raises
-`NeedsText`.
+A blank stands for any text that is not just white space. It may be written, joined, trimmed and put into
+JSON. If the template searches it, the answer is "not there", and what was sought becomes a guard. Every other
+use raises `NeedsText`.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
+from json.encoder import encode_basestring, encode_basestring_ascii
 from typing import Any, NamedTuple, NoReturn
 
 from jinja2.runtime import Context
 
+from promptkit.spelling import any_of
 from promptkit.template import sandbox
 from promptkit.template.budget import spend_on_items
 from promptkit.template.ledger import EMPTY
-from promptkit.template.printing import text_of
+from promptkit.template.printing import text_of, tojson
 from promptkit.template.traced import Traced, lift, plain
 
 
@@ -30,12 +33,20 @@ class Hole(NamedTuple):
     left: str | None = ""
     right: str | None = ""
     """What is stripped from each end. None is all white space."""
+    quote: Callable[[str], str] | None = None
+    """Set within JSON, where the text is escaped as this function does between its quotes."""
+
+    def filled(self, texts: Sequence[str]) -> str:
+        text = texts[self.text].lstrip(self.left).rstrip(self.right)
+        return self.quote(text)[1:-1] if self.quote else text
 
 
 @dataclass
 class Guards:
     """What must hold for a template to do with texts as it did with blanks."""
 
+    words: dict[int, Traced] = field(default_factory=dict)
+    """A neutral word for each text, with that text's origin."""
     absent: set[str] = field(default_factory=set)
     most_holes: int = 0
     """In any one string that the template built, which bounds the string's length."""
@@ -52,7 +63,7 @@ class Blank:
     """Python code takes it for a string, and is refused. It is no `str`, so compiled code cannot read it unseen."""
 
     __slots__ = ("pieces",)
-    __class__ = property(lambda self: Traced)  # type: ignore[assignment]
+    __class__ = property(lambda self: Traced)
     __getattr__ = __getitem__ = __iter__ = __len__ = __hash__ = __str__ = __repr__ = __format__ = _refuse
     __int__ = __float__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
     __add__ = __radd__ = __mul__ = __rmul__ = __mod__ = __rmod__ = _refuse
@@ -140,6 +151,37 @@ def _joining(usual: Callable[..., Any], *operands: Any) -> Any:
     return Blank(pieces)
 
 
+def _tojson(value: Any, ensure_ascii: bool = False, *args: Any, **kwargs: Any) -> Any:
+    """Prints the value with words for its blanks, and makes holes of those."""
+    words = current.get().words
+    holes: dict[str, Hole] = {}
+    quote = encode_basestring_ascii if ensure_ascii else encode_basestring
+
+    def worded(item: Any) -> Any:
+        if type(item) is Blank:
+            hole, *others = item.pieces
+            if others or not isinstance(hole, Hole):
+                raise NeedsText
+            word = words[hole.text]
+            if holes.setdefault(quote(word)[1:-1], hole) != hole:
+                raise NeedsText
+            return word
+        spend_on_items(0)
+        if type(item) is dict:
+            return {key: worded(each) for key, each in item.items()}
+        return list(map(worded, item)) if type(item) is list else item
+
+    with suppress(NeedsText):
+        return tojson(value, ensure_ascii, *args, **kwargs)
+    text = tojson(worded(value), ensure_ascii, *args, **kwargs)
+    pieces: list[Any] = []
+    position = 0
+    for match in any_of(holes).finditer(text):
+        pieces += [text[position : match.start()], Blank([holes[match[0]]._replace(quote=quote)])]
+        position = match.end()
+    return _joining(_refuse, *pieces, text[position:])
+
+
 def _for_blanks(usual: Callable[..., Any], special: Callable[..., Any]) -> Callable[..., Any]:
     return lambda value, *args, **kwargs: (special if type(value) is Blank else usual)(value, *args, **kwargs)
 
@@ -151,7 +193,7 @@ class BlankSandbox(sandbox.Sandbox):
             "add": partial(_joining, sandbox.add),
             "tilde": lambda *operands: _joining(sandbox.tilde, *map(text_of, operands)),
         }
-        self.filters["random"] = _refuse
+        self.filters |= {"random": _refuse, "tojson": _tojson}
         for name, method in (("trim", "strip"), ("replace", "replace")):
             self.filters[name] = _for_blanks(self.filters[name], partial(_ask_by_filter, method))
         for name in ("iterable", "sequence"):
@@ -173,3 +215,6 @@ class BlankSandbox(sandbox.Sandbox):
 
 def _ask_by_filter(method: str, blank: Blank, *args: Any, **kwargs: Any) -> Any:
     return _ask(blank, method, *args, **kwargs)
+
+
+SANDBOX = BlankSandbox()

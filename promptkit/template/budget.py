@@ -70,7 +70,7 @@ def spend(steps: int = 1) -> None:
         budget.check()
 
 
-def scan(items: T) -> T:
+def scan(items: Any) -> Any:
     """For what a loop is about to go through."""
     if (type(items) is list or type(items) is range) and len(items) > _SHORT_CHAT:
         budget = current.get()

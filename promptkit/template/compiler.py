@@ -52,7 +52,7 @@ def compile_template(source: str, environment: sandbox.Sandbox) -> Compiled:
         step = _call("spend", nodes.Const(1, lineno=block.lineno))
         block.body.insert(0, nodes.ExprStmt(step, lineno=block.lineno))  # type: ignore[attr-defined]
         if isinstance(block, nodes.For):
-            block.iter = _call("scan", block.iter)
+            block.iter = _call("scan", block.iter)  # type: ignore[arg-type]
             if block.test is not None:
                 block.test = nodes.Or(step, block.test, lineno=block.lineno)
     for call in list(tree.find_all((nodes.Call, nodes.Filter, nodes.Test))):

@@ -47,7 +47,7 @@ class Filled(Rendering):
     _is_clean = False
 
     def __init__(self, form: Form, values: list[str], unprinted: list[str], ledger: Callable[[], Ledger]) -> None:
-        """`values` fill the holes, and none is empty. `unprinted` are the request's other texts."""
+        """`values` fill the holes, and none is empty. `unprinted` are the texts that no value holds as they are."""
         self._form, self._values, self._unprinted, self._make_ledger = form, values, unprinted, ledger
         self.roles, self.notes = form.example.roles, form.example.notes
 

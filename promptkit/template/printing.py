@@ -18,6 +18,7 @@ from promptkit.template.traced import (
     Traced,
     check_length,
     concat,
+    distrust,
     grant,
     lift,
     plain,
@@ -38,6 +39,8 @@ class Printed(NamedTuple):
 
     shared: dict[int, Any]
     """By their ids, which stay theirs as long as they are held here."""
+    origin: int
+    """That of all their strings, none of which is trusted."""
     texts: BoundedDict[tuple[Any, ...], Traced]
 
 
@@ -66,21 +69,22 @@ def tojson(
     """The filter as transformers defines it: key order and non-ASCII are kept, and HTML is not escaped."""
     printed = remembered.get()
     if printed is None or id(value) not in printed.shared or separators is not None or type(indent) not in _PLAIN:
-        return _tojson(value, ensure_ascii, indent, separators, sort_keys)
+        text, strings = _json(value, ensure_ascii, indent, separators, sort_keys)
+        return _align(text, strings, encode_basestring_ascii if ensure_ascii else encode_basestring)
     key = id(value), bool(ensure_ascii), indent, bool(sort_keys)
-    if (text := printed.texts.get(key)) is None:
-        text = _tojson(value, ensure_ascii, indent, None, sort_keys)
-        printed.texts.remember(key, text, 8 * len(text))
-    return text
+    if (known := printed.texts.get(key)) is None:
+        known = distrust(_json(value, ensure_ascii, indent, None, sort_keys)[0], printed.origin)
+        printed.texts.remember(key, known, 8 * len(known))
+    return known
 
 
-def _tojson(value: Any, ensure_ascii: bool, indent: Any, separators: Any, sort_keys: bool) -> Traced:
+def _json(value: Any, ensure_ascii: bool, indent: Any, separators: Any, sort_keys: bool) -> tuple[str, list[str]]:
+    """The text, and the strings in it."""
     strings, count = leaves(value, sort_keys)
     padding = sum(map(len, separators or ())) + (len(indent) if isinstance(indent, str) else indent or 0)
     check_length(sum(map(len, strings)) + count * (_NUMBER_WIDTH + padding))
     encoder = json.JSONEncoder(ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
-    text = encoder.encode(value) if indent is None else _within_limit(encoder, value)
-    return _align(text, strings, encode_basestring_ascii if ensure_ascii else encode_basestring)
+    return encoder.encode(value) if indent is None else _within_limit(encoder, value), strings
 
 
 def json_text(value: Any) -> Traced:

@@ -87,7 +87,8 @@ class Sandbox(ImmutableSandboxedEnvironment):
         super().__init__(
             trim_blocks=True, lstrip_blocks=True, optimized=False, extensions=[_GenerationTags, loopcontrols]
         )
-        self.filters, self.tests = FILTERS.copy(), TESTS.copy()
+        self.filters = FILTERS.copy()
+        self.tests: dict[str, Any] = TESTS.copy()
         self.runtime: dict[str, Any] = {}
         """Functions that the compiled code is to call in place of the usual ones."""
         del self.globals["lipsum"]

@@ -115,7 +115,7 @@ def _is_open_to(haystack: str, needle: str) -> bool:
 
 def _search(text: Traced, name: str, *args: Any, **kwargs: Any) -> Any:
     """A string method whose first argument is what to look for, or a tuple of such."""
-    needle = args[0] if args else kwargs.get("sep")
+    needle: Any = args[0] if args else kwargs.get("sep")
     if isinstance(needle, tuple):
         return any(_search(text, name, each, *args[1:]) for each in needle)
     if not _would_match_hidden(text, needle):
@@ -123,8 +123,7 @@ def _search(text: Traced, name: str, *args: Any, **kwargs: Any) -> Any:
     seal = current.get()
     masked = seal.masked(text)
     if name == "replace":
-        new, count = (*args[1:], -1)[:2]
-        return lift(new).join(_search(text, "split", needle, count))
+        return lift(args[1]).join(_search(text, "split", needle, *args[2:]))
     result = getattr(masked, name)(*args, **kwargs)
     if name in _CUTTING:
         result = _unmasked(text, name, result, len(needle))

@@ -2,7 +2,7 @@
 
 import traceback
 from contextvars import copy_context
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from typing import Any
 
 from jinja2 import Template, TemplateSyntaxError, Undefined
@@ -18,13 +18,13 @@ from promptkit.template.ledger import Ledger
 from promptkit.template.sandbox import Generated, Sandbox, strftime_now
 from promptkit.template.traced import OverBudget, Traced, grant
 
-_sandbox = cache(lambda kind: kind())
+_OPEN, _SEALED = Sandbox(), sealing.SealedSandbox()
 
 
 @lru_cache(maxsize=32)
-def _compile(source: str, kind: type[Sandbox]) -> Compiled:
+def _compile(source: str, sandbox: Sandbox) -> Compiled:
     try:
-        return compile_template(source, _sandbox(kind))
+        return compile_template(source, sandbox)
     except TemplateSyntaxError as error:
         raise TemplateError(f"The template does not compile: {error.message} (line {error.lineno}).") from error
     except (RecursionError, MemoryError, SyntaxError, ValueError) as error:
@@ -36,10 +36,10 @@ class _MissingToken(Undefined):
 
     __slots__ = ()
 
-    def __add__(self, other: Any) -> Any:  # type: ignore[override]
+    def __add__(self, other: Any) -> Any:
         return other
 
-    __radd__ = __add__  # type: ignore[assignment]
+    __radd__ = __add__
 
 
 _MISSING_TOKENS = {name: _MissingToken(name=name) for name in ("bos_token", "eos_token")}
@@ -50,10 +50,10 @@ class ChatTemplate:
         if len(source) > MAX_TEMPLATE_BYTES or len(source.encode(errors="replace")) > MAX_TEMPLATE_BYTES:
             raise TemplateError(f"The template is larger than the limit of {MAX_TEMPLATE_BYTES:,} bytes.")
         self.source = source.removeprefix("\ufeff")
-        template, self.constants, self.names, self.mutates = _compile(self.source, Sandbox)
+        template, self.constants, self.names, self.mutates = _compile(self.source, _OPEN)
         if any(map(LONE_SURROGATE.search, self.constants)):
             raise TemplateError("The template holds a lone surrogate, so it is not valid text. Save it as UTF-8.")
-        self._compiled = {Sandbox: template}
+        self._compiled = {_OPEN: template}
         tokens = {name: grant(text) for name, text in token_variables.items()}
         self._globals = {**template.globals, **_MISSING_TOKENS, **tokens}
         self._marks_generation = "endgeneration" in self.source
@@ -70,18 +70,16 @@ class ChatTemplate:
             context.run(printing.remembered.set, ledger.printed)
         if request.sealed:
             context.run(sealing.current.set, sealing.Seal(ledger, request.messages))
-        return context.run(self.run, variables, allowance, sealing.SealedSandbox if request.sealed else Sandbox)
+        return context.run(self.run, variables, allowance, _SEALED if request.sealed else _OPEN)
 
-    def run(
-        self, variables: dict[str, Any], allowance: budget.Budget, kind: type[Sandbox] = Sandbox
-    ) -> tuple[Traced, list[Span]]:
-        if kind not in self._compiled:
-            self._compiled[kind] = _compile(self.source, kind).template
-        template = self._compiled[kind]
+    def run(self, variables: dict[str, Any], allowance: budget.Budget, sandbox: Sandbox) -> tuple[Traced, list[Span]]:
+        if sandbox not in self._compiled:
+            self._compiled[sandbox] = _compile(self.source, sandbox).template
+        template = self._compiled[sandbox]
         reset = budget.current.set(allowance)
         try:
             pieces = list(template.root_render_func(template.new_context(self._globals | variables, shared=True)))
-            return _sandbox(kind).concat(pieces), _generated_spans(pieces) if self._marks_generation else []
+            return sandbox.concat(pieces), _generated_spans(pieces) if self._marks_generation else []
         except TemplateError as error:
             raise TemplateError(f"{error} ({_where(template, error)}).") from error
         except (RecursionError, MemoryError) as error:

@@ -21,7 +21,10 @@ SHAPES = [
     lambda text: ([system(text()), user(text()), assistant(text()), user(text())], {}),
     lambda text: ([user(text()), assistant(text(), reasoning_content=text())], {"add_bos": True}),
     lambda text: ([system(text()), user(parts(text(), text()))], {"sealed": True}),
-    lambda text: ([user(text()), calls(call({"city": "Oslo"})), result(text())], {"tools": TOOLS, "strict": False}),
+    lambda text: (
+        [user(text()), calls(call({"city": text(), "days": 2})), result(text())],
+        {"tools": TOOLS, "strict": False},
+    ),
     lambda text: ([user(text())], {"chat_template_kwargs": {"enable_thinking": False}, "on_injection": "raise"}),
 ]
 
@@ -59,6 +62,7 @@ def test_both_paths_agree_on_texts_made_of_the_templates_own_strings(name):
     source, chance = material.template(name), random.Random(name)
     planned, full = fitted(source)[0], fitted(source, plans=False)[0]
     own = [text.replace("\\n", "\n") for _, text in re.findall(r"""(['"])(.{1,40}?)\1""", source)]
+    own += ['"', "\\", "é", "'"]
     spaces = ["", " ", "\n", "\n\n ", "\t\n", "\u3000"]
 
     def plain():
@@ -83,6 +87,7 @@ USES = [
     *["[c, d] | sort | first", "[c, d] | unique | join", "[c, d] | join('-')", "[c, 'ab'].index('ab')", "c | reverse"],
     *["c or 'none'", "c | default('none', true)", "c | float", "c | wordcount", "c.isdigit()", "c.text is defined"],
     *["messages[0] == messages[1]", "messages | selectattr('content', 'eq', 'ab') | list | length", "c | center(9)"],
+    *["{'k': [c, d | trim]} | tojson(indent=1)", "c | tojson(true)", "[c, c | trim] | tojson", "c | tojson | tojson"],
 ]
 
 
@@ -90,7 +95,7 @@ USES = [
 def test_any_use_of_a_text_gives_what_transformers_gives(use):
     source = f"{{% set c, d = messages[0].content, messages[1].content %}}{{{{ c + d }}}}={{{{ {use} }}}}"
     model = builder("smol", source)
-    for text in ["one", "two", "three", "ab", " ab\n", "\n b<a \n ", "7", "Z", " ", "", "x"]:
+    for text in ["one", "two", "three", "ab", " ab\n", "\n b<a \n ", "7", "Z", '"é\\', " ", "", "x"]:
         chat = [user(text), user("x")]
         try:
             expected = transformers_text(source, chat)
