@@ -2,13 +2,14 @@
 
 import sys
 
-from benchmarks import growth, processes, prompts, report, streaming
+from benchmarks import growth, processes, prompts, report, serving, streaming
 
 PARTS = {
     "prompts": prompts.run,
     "sealing": prompts.sealing,
     "start": processes.start,
     "streaming": streaming.run,
+    "serving": serving.run,
     "growth": growth.run,
     "memory": processes.memory,
 }

@@ -19,12 +19,18 @@ from promptkit.training.batching import pad_batch
 from promptkit.trusted import Trusted
 
 if TYPE_CHECKING:
+    from promptkit.reply.protocols import write_response
+    from promptkit.request.anthropic import read_messages_request
+    from promptkit.request.chat_request import ChatRequest
+    from promptkit.request.openai_chat import read_chat_request
+    from promptkit.request.responses import read_responses_request
     from promptkit.training.data_sets import write_data_set
     from promptkit.training.encoder import EncodedRow, RowEncoder, RowOptions
     from promptkit.training.rows import read_row
     from promptkit.training.summary import Summary
 
 __all__ = [
+    "ChatRequest",
     "Conversation",
     "Delta",
     "Detokenizer",
@@ -53,12 +59,21 @@ __all__ = [
     "build_prompt",
     "load",
     "pad_batch",
+    "read_chat_request",
+    "read_messages_request",
+    "read_responses_request",
     "read_row",
     "write_data_set",
+    "write_response",
 ]
 
 # Most programs never use these, and should not wait for them to be imported.
 _ON_DEMAND = {
+    "ChatRequest": "request.chat_request",
+    "read_chat_request": "request.openai_chat",
+    "read_messages_request": "request.anthropic",
+    "read_responses_request": "request.responses",
+    "write_response": "reply.protocols",
     **dict.fromkeys(("EncodedRow", "RowEncoder", "RowOptions"), "training.encoder"),
     "Summary": "training.summary",
     "read_row": "training.rows",

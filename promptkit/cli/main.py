@@ -13,6 +13,7 @@ from promptkit.chat.check import write_repaired_copy
 from promptkit.chat.loading import builder_for, load
 from promptkit.cli import console
 from promptkit.cli.batch import batch
+from promptkit.cli.serve import serve
 from promptkit.errors import MessageError, PromptkitError
 from promptkit.model.bundled import BUNDLED
 from promptkit.prompt import display
@@ -40,6 +41,7 @@ def main() -> None:
 
 
 main.add_command(batch)
+main.add_command(serve)
 
 
 def _build(file: IO[bytes] | None, user: str | None, system: str | None, model: str | None, **options: Any) -> Prompt:
