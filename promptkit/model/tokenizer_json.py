@@ -43,7 +43,8 @@ class Unsupported(ModelError):
     """A setting, in words. The caller adds which file has it."""
 
 
-def read_vocabulary(content: Json) -> Vocabulary:
+def read_vocabulary(content: Json, is_loaded: bool = False) -> Vocabulary:
+    """`is_loaded` says that `content` is what a loaded tokenizer holds, and no file that it has yet to parse."""
     model = content["model"]
     # Older files do not name their kind.
     evident = "BPE" if "merges" in model else "Unigram" if isinstance(model["vocab"], list) else "WordPiece"
@@ -58,7 +59,7 @@ def read_vocabulary(content: Json) -> Vocabulary:
     if kind == "BPE":
         vocabulary = _bpe(model)
     elif kind == "Unigram":
-        vocabulary = _unigram(model)
+        vocabulary = _unigram(model, is_loaded)
     elif kind == "WordPiece":
         vocabulary = _word_piece(model, decoders)
     else:
@@ -100,10 +101,11 @@ def _bpe(model: Json) -> Vocabulary:
     )
 
 
-def _unigram(model: Json) -> Vocabulary:
+def _unigram(model: Json, is_loaded: bool) -> Vocabulary:
     texts, scores = zip(*model["vocab"], strict=True)
     if set(map(type, texts)) != {str} or set(map(type, scores)) - {float, int} or not all(map(math.isfinite, scores)):
         raise ValueError("model.vocab must list tokens with their scores")
+    scores = scores if is_loaded else tuple(map(_as_parsed, scores))
     unknown_id = model.get("unk_id")
     if unknown_id is not None and not (type(unknown_id) is int and 0 <= unknown_id < len(texts)):
         raise ValueError("model.unk_id is not the id of a token")
@@ -114,6 +116,14 @@ def _unigram(model: Json) -> Vocabulary:
         has_unknown=True,
         unknown_id=unknown_id,
     )
+
+
+def _as_parsed(score: float) -> float:
+    """`tokenizers` reads a number by dividing its digits. The last bit that this loses decides ties, as in `-------`."""
+    digits, _, exponent = repr(score).partition("e")
+    whole, _, fraction = digits.partition(".")
+    places = len(fraction) - int(exponent or 0)
+    return float(whole + fraction) / float(f"1e{places}") if places > 0 else score
 
 
 def _word_piece(model: Json, decoders: list[Json]) -> Vocabulary:
