@@ -66,7 +66,10 @@ def read_vocabulary(content: Json, is_loaded: bool = False) -> Vocabulary:
         raise Unsupported(f"a {kind!s:.80} vocabulary")
     keeps_spaces = ToBytes() in steps or Replace(" ", SPACE_SYMBOL) in (*normalizing, *steps)
     if kind != "WordPiece" and not keeps_spaces:
-        raise Unsupported(f"a {kind} vocabulary that is neither byte-level nor SentencePiece-style")
+        names = ", ".join(step["type"] for step in _steps(content.get("pre_tokenizer"), "pretokenizers")) or "none"
+        raise Unsupported(
+            f"a {kind} vocabulary that is neither byte-level nor SentencePiece-style (pre-tokenizers: {names})"
+        )
     if any(
         isinstance(step, Prefix) and step.first_only and Split in map(type, steps[:at]) for at, step in enumerate(steps)
     ):
@@ -102,9 +105,11 @@ def _bpe(model: Json) -> Vocabulary:
 
 
 def _unigram(model: Json, is_loaded: bool) -> Vocabulary:
+    if not isinstance(model["vocab"], list) or set(map(len, model["vocab"])) != {2}:
+        raise ValueError("a Unigram vocab must be a list of [piece, score]")
     texts, scores = zip(*model["vocab"], strict=True)
     if set(map(type, texts)) != {str} or set(map(type, scores)) - {float, int} or not all(map(math.isfinite, scores)):
-        raise ValueError("model.vocab must list tokens with their scores")
+        raise ValueError("each piece of a Unigram vocab must be a text, and each score a number")
     scores = scores if is_loaded else tuple(map(_as_parsed, scores))
     unknown_id = model.get("unk_id")
     if unknown_id is not None and not (type(unknown_id) is int and 0 <= unknown_id < len(texts)):
@@ -119,7 +124,7 @@ def _unigram(model: Json, is_loaded: bool) -> Vocabulary:
 
 
 def _as_parsed(score: float) -> float:
-    """`tokenizers` reads a number by dividing its digits. The last bit that this loses decides ties, as in `-------`."""
+    """`tokenizers` reads a number by dividing its digits. The bit that this loses decides ties, as in `-------`."""
     digits, _, exponent = repr(score).partition("e")
     whole, _, fraction = digits.partition(".")
     places = len(fraction) - int(exponent or 0)
