@@ -19,7 +19,7 @@ _IN_ASCII = {r"\p{L}\p{N}]": "A-Za-z0-9]", r"\p{L}": "[A-Za-z]", r"\p{N}": "[0-9
 _CUT = "(?<=[!-~])(?= )"
 _next_cut = re.compile(_CUT).search
 _previous_cut = regex.compile(_CUT, regex.REVERSE).search
-_next_non_ascii = re.compile("[^\0-\x7f](?:[\0-\x7f]{0,200}+[^\0-\x7f])*+").search
+_next_non_ascii = re.compile("[^\0-\x7f]++(?:[\0-\x7f]{1,200}+[^\0-\x7f]++)*+").search
 
 
 def splitter(pattern: Pattern) -> Callable[[str], list[str]]:

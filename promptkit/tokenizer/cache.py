@@ -1,22 +1,25 @@
 """Remembered encodings, bounded in bytes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from sys import getsizeof
 
 from promptkit.bounded import BoundedDict
+
+Ids = Sequence[int]
+"""They may be remembered, so nobody changes them."""
 
 _ENTRY_BYTES = 120  # a dict slot, its share of the table's slack, and a tuple's header
 _ID_BYTES = 8
 
 
-class IdCache(BoundedDict[str, tuple[int, ...]]):
+class IdCache(BoundedDict[str, Ids]):
     """Maps text to its ids, encoding on a miss."""
 
-    def __init__(self, encode: Callable[[str], tuple[int, ...]], max_bytes: int) -> None:
+    def __init__(self, encode: Callable[[str], Ids], max_bytes: int) -> None:
         super().__init__(max_bytes)
         self._encode = encode
 
-    def __missing__(self, text: str) -> tuple[int, ...]:
+    def __missing__(self, text: str) -> Ids:
         ids = self._encode(text)
         self.remember(text, ids, getsizeof(text) + _ID_BYTES * len(ids) + _ENTRY_BYTES)
         return ids

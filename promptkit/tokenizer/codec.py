@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
 from itertools import chain, pairwise
@@ -14,8 +14,9 @@ from promptkit.model.description import SPACE_SYMBOL, AddedToken, LongestMatch, 
 from promptkit.segments import Mark, Parts, Span, marks_of, parts_of
 from promptkit.spelling import any_of
 from promptkit.tokenizer import controls
-from promptkit.tokenizer.cache import IdCache
+from promptkit.tokenizer.cache import IdCache, Ids
 from promptkit.tokenizer.engine import Engine, PythonEngine
+from promptkit.tokenizer.id_sets import any_among_many
 from promptkit.tokenizer.lexicon import Lexicon
 from promptkit.tokenizer.native import native_engine
 from promptkit.tokenizer.runs import (
@@ -32,7 +33,12 @@ from promptkit.tokenizer.runs import (
 )
 
 _RUN_CACHE_BYTES = 16 << 20
+_MANY_IDS = 2500
 _NO_TOKEN = AddedToken(-1, "")
+
+
+def flatten(chunks: Iterable[Ids]) -> list[int]:
+    return reduce(iadd, chunks, [])
 
 
 class Codec:
@@ -48,7 +54,9 @@ class Codec:
         self.hidden_ids = frozenset(token.id for token in tokens if controls.is_hidden(token))
         self._native = native
         ordinary = [token for token in self.vocabulary.added if token.id not in control_ids]
-        self.runs = RunEncoder(self.vocabulary, lexicon.normalization, ordinary, self._engine())
+        self.engine = self._engine()
+        self._texts_encoded = 0
+        self.runs = RunEncoder(self.vocabulary, lexicon.normalization, ordinary, self.engine)
         # No text spells the unknown token, but it stands for any that the vocabulary cannot write.
         self._never_from_text = control_ids - {self.vocabulary.unknown_id}
         # A chat repeats its history, so remembering whole runs makes a new turn cost only its new text.
@@ -85,9 +93,8 @@ class Codec:
         engine = lexicon.engines.get(banned)
         if engine is None:
             _, steps = divide_steps(self.vocabulary)
-            engine = PythonEngine(self.vocabulary, lexicon.merge_table, steps, banned)
-            if self._native:
-                engine = native_engine(lexicon, steps, banned, engine)
+            python = PythonEngine(self.vocabulary, lexicon.merge_table, steps, banned)
+            engine = native_engine(lexicon, steps, banned, python) if self._native else python
             lexicon.engines[banned] = engine
         return engine
 
@@ -99,13 +106,14 @@ class Codec:
         """`tokenizers` normalizes such a token's own spelling too, so it matches only after a space."""
         return token.normalized and bool(self.vocabulary.prepend)
 
-    def applicable(self, text: str, marks: list[Mark]) -> list[Mark]:
-        """The marks whose tokens' flags let them match where they stand."""
+    def applicable_parts(self, parts: Parts) -> Parts:
+        """`parts`, with only the control tokens whose flags let them match where they stand."""
         if not self._any_has_flags:
-            return marks
+            return parts
+        text = "".join(parts)
         kept: list[Mark] = []
         run_start = 0
-        for start, end, spelling in marks:
+        for start, end, spelling in marks_of(parts):
             token = self.controls[spelling]
             if token.single_word and not stands_alone(text, start, end):
                 continue
@@ -114,13 +122,7 @@ class Codec:
             kept.append((start, end, spelling))
             if not token.normalized:
                 run_start = end
-        return kept
-
-    def applicable_parts(self, parts: Parts) -> Parts:
-        if not self._any_has_flags:
-            return parts
-        text = "".join(parts)
-        return parts_of(text, self.applicable(text, marks_of(parts)))
+        return parts_of(text, kept)
 
     def encode(
         self, text: str, marks: Sequence[Mark] = (), place: int = AT_START, respelled: Sequence[Span] = ()
@@ -128,11 +130,18 @@ class Codec:
         return self.encode_parts(parts_of(text, marks), place, respelled)
 
     def encode_parts(self, parts: Parts, place: int = AT_START, respelled: Sequence[Span] = ()) -> list[int]:
-        """The ids of runs and control tokens in turn, with a control id for each of the latter and nowhere else.
+        return flatten(self.encode_chunks(parts, place, respelled))
+
+    def encode_chunks(self, parts: Parts, place: int = AT_START, respelled: Sequence[Span] = ()) -> list[Ids]:
+        """The ids of each part: a control id for each control token, and none for any run.
 
         `respelled` are sorted spans within runs, whose characters are each encoded on their own.
         """
-        encoded: list[tuple[int, ...]] = [()] * len(parts)
+        if self._texts_encoded < 2:  # a program that builds one prompt should not wait for a compiled engine
+            if self._texts_encoded:
+                self.engine.prepare()
+            self._texts_encoded += 1
+        encoded: list[Ids] = [()] * len(parts)
         encoded[1::2] = map(self._control_ids.__getitem__, parts[1::2])
         if respelled or self._any_has_flags:
             encoded[::2] = self.encode_runs(parts, place, respelled)
@@ -141,11 +150,9 @@ class Codec:
             encoded[2::2] = map(self._run_cache.__getitem__, parts[2::2])
         else:
             encoded[::2] = map(self._run_cache.__getitem__, parts[::2])
-        return reduce(iadd, encoded, [])
+        return encoded
 
-    def encode_runs(
-        self, parts: Parts, place: int = AT_START, respelled: Sequence[Span] = ()
-    ) -> Iterator[tuple[int, ...]]:
+    def encode_runs(self, parts: Parts, place: int = AT_START, respelled: Sequence[Span] = ()) -> Iterator[Ids]:
         """Each run's ids, as the flags of the tokens around it would have them."""
         cuts = sorted({at for start, end in respelled for at in range(start, end + 1)})
         position, strip_start = 0, False
@@ -170,17 +177,21 @@ class Codec:
             strip_start = token.rstrip
             place = AFTER_NORMALIZED_TOKEN if token.normalized or token.inline else AFTER_TOKEN
 
-    def _encode_run(self, run: str, place: int, strip_start: bool = False, end: int = BEFORE_END) -> tuple[int, ...]:
+    def _encode_run(self, run: str, place: int, strip_start: bool = False, end: int = BEFORE_END) -> Ids:
         if strip_start or end != BEFORE_END or (place != AFTER_TOKEN and self._has_space_prefix):
             return self._encode_as_text(run, place, strip_start, end)
         return self._run_cache[run]
 
     def _encode_as_text(
         self, run: str, place: int = AFTER_TOKEN, strip_start: bool = False, end: int = BEFORE_END
-    ) -> tuple[int, ...]:
+    ) -> Ids:
         """The gate that every run passes before it is used or remembered, so that safety rests on no engine."""
         ids = self.runs.encode(run, place, strip_start, end)
-        if not self._never_from_text.isdisjoint(ids):
+        if self._native and len(ids) > _MANY_IDS:
+            has_control = any_among_many(self._never_from_text, ids)
+        else:
+            has_control = not self._never_from_text.isdisjoint(ids)
+        if has_control:
             token = self.lexicon.spelling(min(self._never_from_text.intersection(ids)))
             raise ModelError(
                 f"Plain text was encoded as the control token {token!r}, so no ids are given. "

@@ -1,8 +1,9 @@
 """The pure-Python engine: normalized text, free of added tokens, to ids."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import chain, groupby
+from operator import iadd
 from sys import maxsize
 from typing import Protocol
 
@@ -20,7 +21,7 @@ from promptkit.model.description import (
     WordPiece,
 )
 from promptkit.spelling import any_of
-from promptkit.tokenizer.cache import IdCache
+from promptkit.tokenizer.cache import IdCache, Ids
 from promptkit.tokenizer.matching import LikeliestPieces, LongestPieces
 from promptkit.tokenizer.merging import merge
 from promptkit.tokenizer.splitting import Step, compile_steps, safe_cuts
@@ -29,13 +30,26 @@ _CACHE_BYTES = 16 << 20
 
 
 class Engine(Protocol):
-    def encode(self, text: str) -> Iterable[int]: ...
+    def prepare(self) -> None:
+        """Does now what pays only over many texts."""
+
+    def encode(self, text: str) -> Ids: ...
 
     def encode_around(self, texts: Sequence[str], tokens: Sequence[int]) -> list[int]:
         """The ids of each text on its own, with the next of `tokens` between each two."""
 
     def unknowns(self, text: str) -> Iterable[str]:
         """What each unknown id among those of `text` stands for."""
+
+
+def encode_each(engine: Engine, texts: Sequence[str], tokens: Sequence[int]) -> list[int]:
+    """`encode_around`, text by text."""
+    ids = list(engine.encode(texts[0])) if texts[0] else []
+    for token, text in zip(tokens, texts[1:], strict=True):
+        ids.append(token)
+        if text:
+            ids += engine.encode(text)
+    return ids
 
 
 class MergeTable:
@@ -71,29 +85,28 @@ class PythonEngine:
         self._to_bytes = bool(steps) and steps[-1] == ToBytes()
         self._steps = compile_steps(steps[:-1] if self._to_bytes else steps) if steps else None
         self._words = IdCache(self._encode_word, _CACHE_BYTES)
+        self.ids_of_word = self._words.__getitem__
 
     @cached_property
-    def _split(self) -> Step:
+    def split(self) -> Step:
         return self._steps or safe_cuts(self._vocabulary)
 
     @cached_property
     def _find_banned(self) -> Callable[[str], object]:
         return any_of(self._banned).search
 
-    def encode(self, text: str) -> Iterable[int]:
-        return chain.from_iterable(map(self._words.__getitem__, self._split(text)))
+    def prepare(self) -> None:
+        """Its tables are made as they are needed."""
+
+    def encode(self, text: str) -> Ids:
+        return reduce(iadd, map(self.ids_of_word, self.split(text)), [])
 
     def encode_around(self, texts: Sequence[str], tokens: Sequence[int]) -> list[int]:
-        ids = list(self.encode(texts[0])) if texts[0] else []
-        for token, text in zip(tokens, texts[1:], strict=True):
-            ids.append(token)
-            if text:
-                ids += self.encode(text)
-        return ids
+        return encode_each(self, texts, tokens)
 
     def unknowns(self, text: str) -> Iterator[str]:
-        for word in self._split(text):
-            if self._vocabulary.unknown_id in self._words[word]:
+        for word in self.split(text):
+            if self._vocabulary.unknown_id in self.ids_of_word(word):
                 tokens = self._tokens(to_symbols(word) if self._to_bytes else word)
                 yield from (spelled for spelled, token in tokens if token == self._vocabulary.unknown_id)
 

@@ -2,56 +2,101 @@
 
 import json
 import re
+import threading
+import warnings
 from collections.abc import Iterable, Sequence
+from importlib.util import find_spec
 from typing import Any
 
-from promptkit.errors import ModelError
-from promptkit.model.description import ListedMerges, PreTokenizer, Split, ToBytes
-from promptkit.tokenizer.engine import Engine
+from promptkit.errors import ModelError, PromptkitError
+from promptkit.model.description import ListedMerges, PreTokenizer, RankedMerges, Split, ToBytes, Vocabulary
+from promptkit.tokenizer.cache import Ids
+from promptkit.tokenizer.engine import Engine, PythonEngine, encode_each
 from promptkit.tokenizer.lexicon import Lexicon
-from promptkit.tokenizer.pattern import portable_form
+from promptkit.tokenizer.pattern import KNOWN, portable_form
 
 # To PCRE2, a bare script name also takes in punctuation that the script merely uses.
 _SCRIPT = re.compile(r"(?<=\\[pP])\{(Han|Hiragana|Katakana|Hangul|Latin|Greek|Cyrillic|Arabic|Thai)\}")
 # A noncharacter, and the library's one added token. It parts texts, so that many cost only one call.
 _SEPARATOR = "\uffff"
 _SAMPLE = "Hello  World's HTTPServer, it'LL cost $1234567.89!\r\n\n\tnaïve ΑΒγ 你好。かな 한글 नमस्ते ٣٤ 🦉 <a/>\n  "
+# PCRE2 takes it for white space, as Unicode did until 6.3. On every other character the two agree.
+_MONGOLIAN_VOWEL_SEPARATOR = "\u180e"
+_STEPS_FOR_A_STRANGER = 10_000  # at one place in the text, after which the Python engine takes over with its clock
+
+_WORTH_COMPILING = 10_000
+_LONG_TEXT = 1 << 17
+_WINDOW_BYTES, _UNSURE_TOKENS = 1 << 14, 32
 
 
-def native_engine(lexicon: Lexicon, steps: Sequence[PreTokenizer], banned: frozenset[str], python: Engine) -> Engine:
-    try:
-        import fastokens
-    except ImportError:
-        raise ModelError("engine='native' needs fastokens. Install promptkit with its `fast` extra.") from None
-    kind = lexicon.vocabulary.kind
-    if not isinstance(kind, ListedMerges):
-        # Pairs of equal score merge leftmost first, which no list of merges can express.
+def native_engine(
+    lexicon: Lexicon, steps: Sequence[PreTokenizer], banned: frozenset[str], python: PythonEngine
+) -> Engine:
+    if find_spec("fastokens") is None:
+        raise ModelError("engine='native' needs fastokens. Install promptkit with its `fast` extra.")
+    vocabulary = lexicon.vocabulary
+    if not isinstance(vocabulary.kind, ListedMerges | RankedMerges):
+        # The library has only lists of merges. None can say that pairs of equal score merge leftmost first.
         return python
     try:
-        compiled = fastokens.Tokenizer.from_json_str(json.dumps(_as_tokenizer_json(lexicon, kind, steps, banned)))
-        engine = _NativeEngine(compiled, lexicon, python)
-        sample = [_SAMPLE, "", _SAMPLE], [0, 1]
-        if engine.encode_around(*sample) != python.encode_around(*sample):
-            raise ValueError("it gives other ids for a sample text")
+        if vocabulary.has_unknown and not (lexicon.byte_level or vocabulary.byte_fallback):
+            raise ValueError("it has an unknown token and no byte fallback")
+        return _NativeEngine(lexicon, steps, banned, python)
     except ValueError as error:
         raise ModelError(f"The native engine does not support this model: {error}. Use engine='python'.") from error
-    return engine
 
 
 class _NativeEngine:
-    def __init__(self, compiled: Any, lexicon: Lexicon, python: Engine) -> None:
-        self._encode = compiled.encode
-        self._separator_id = _separator_id(lexicon)
-        self._python = python
+    """The library takes seconds to read a vocabulary, so the Python engine serves until there is work for it."""
+
+    def __init__(
+        self, lexicon: Lexicon, steps: Sequence[PreTokenizer], banned: frozenset[str], python: PythonEngine
+    ) -> None:
+        self._lexicon, self._banned, self._python = lexicon, banned, python
+        self._pre_tokenizer = {"type": "Sequence", "pretokenizers": list(map(_step, steps))} if steps else None
+        is_known = all(step.pattern in KNOWN for step in steps if isinstance(step, Split))
+        self._match_limit = None if is_known else _STEPS_FOR_A_STRANGER
         missing = lexicon.missing_bytes
         self._find_missing = re.compile(b"[%s]" % re.escape(missing)).search if missing else None
+        self._compiled: Any = None
+        self._separator_id = 0
+        self._once = threading.Lock()
 
-    def encode(self, text: str) -> Iterable[int]:
-        ids = self._try(text, 0)
-        return self._python.encode(text) if ids is None else ids
+    def prepare(self) -> None:
+        if not self._once.acquire(blocking=False):  # other threads go on with the Python engine meanwhile
+            return
+        import fastokens
+
+        self._separator_id = max(self._lexicon.vocabulary.pieces.values()) + 1
+        content = {
+            "model": _model(self._lexicon.vocabulary, self._banned, self._separator_id),
+            "pre_tokenizer": self._pre_tokenizer,
+            "added_tokens": [{"id": self._separator_id, "content": _SEPARATOR, "normalized": False}],
+        }
+        try:
+            compiled = fastokens.Tokenizer.from_json_str(json.dumps(content), pcre2_match_limit=self._match_limit)
+            expected = self._python.encode_around([_SAMPLE, "", _SAMPLE], [self._separator_id] * 2)
+            if compiled.encode(f"{_SAMPLE}{_SEPARATOR * 2}{_SAMPLE}").ids != expected:
+                raise ValueError("it gives other ids for a sample text")
+        except (ValueError, PromptkitError) as error:
+            warnings.warn(f"The native engine does not support this model: {error}. Python's is used.", stacklevel=2)
+        else:
+            self._compiled = compiled
+
+    def encode(self, text: str) -> Ids:
+        if len(text) > _WORTH_COMPILING:
+            self.prepare()
+            if len(text) > _LONG_TEXT and (ids := self._with_long_words(text)):
+                return ids
+        return self._try(text) or self._python.encode(text)
 
     def encode_around(self, texts: Sequence[str], tokens: Sequence[int]) -> list[int]:
-        ids = self._try(_SEPARATOR.join(texts), len(tokens))
+        text = _SEPARATOR.join(texts)
+        if len(text) > _WORTH_COMPILING:
+            self.prepare()
+            if max(map(len, texts)) > _LONG_TEXT:
+                return encode_each(self, texts, tokens)
+        ids = self._try(text, has_separators=True) if text.count(_SEPARATOR) == len(tokens) else None
         if ids is None:
             return self._python.encode_around(texts, tokens)
         at = 0
@@ -64,45 +109,85 @@ class _NativeEngine:
     def unknowns(self, text: str) -> Iterable[str]:
         return self._python.unknowns(text)
 
-    def _try(self, text: str, separators: int) -> list[int] | None:
+    def _try(self, text: str, has_separators: bool = False) -> list[int] | None:
         """None for a text that the library would get wrong."""
-        if text.count(_SEPARATOR) != separators or (self._find_missing and self._find_missing(text.encode())):
+        compiled = self._compiled
+        if (
+            not compiled
+            or _MONGOLIAN_VOWEL_SEPARATOR in text
+            or (self._find_missing and self._find_missing(text.encode()))
+        ):
             return None
         try:
-            ids: list[int] = self._encode(text).ids
+            ids: list[int] = (compiled.encode(text) if has_separators else compiled.encode_ordinary(text)).ids
         except ValueError:  # as when a pattern exceeds the limits of its regex engine
             return None
         return ids
 
+    def _with_long_words(self, text: str) -> list[int] | None:
+        """The library's cost for each character of a word grows with the word. None if there is no long one."""
+        split = self._python.split
+        if all(len(split(text[at : at + 512])) > 1 for at in range(0, len(text) - 512, 2 * _WINDOW_BYTES)):
+            return None
+        ids: list[int] = []
+        for word in split(text):
+            found = self._in_windows(word) if len(word) > _WINDOW_BYTES else self._python.ids_of_word(word)
+            if found is None:
+                return None
+            ids += found
+        return ids
 
-def _separator_id(lexicon: Lexicon) -> int:
-    return max(lexicon.vocabulary.pieces.values()) + 1
+    def _in_windows(self, word: str) -> list[int] | None:
+        """Tokens are a word's encoding if each two neighbours are the encoding of what they spell.
+
+        So windows can be encoded on their own, if each begins with a token of the one before and finds it again.
+        """
+        data, start = word.encode(), 0
+        ids: list[int] = []
+        while True:
+            window = data[start : start + _WINDOW_BYTES].decode(errors="ignore")
+            found = self._try(window) if self._python.split(window) == [window] else None
+            if not found or (ids and ids.pop() != found[0]):
+                return None
+            start += len(window.encode())
+            if start == len(data):
+                return ids + found
+            kept = len(found)
+            while kept and (kept > len(found) - _UNSURE_TOKENS or data[start] & 0xC0 == 0x80):
+                kept -= 1
+                start -= self._byte_length(found[kept])
+            if not kept:
+                return None
+            ids += found[: kept + 1]
+
+    def _byte_length(self, token: int) -> int:
+        data = self._lexicon.bytes_of(token)
+        is_as_written = self._lexicon.byte_level or len(data) == 1 != len(self._lexicon.spelling(token))
+        return len(data if is_as_written else self._lexicon.spelling(token).encode())
 
 
-def _as_tokenizer_json(
-    lexicon: Lexicon, kind: ListedMerges, steps: Sequence[PreTokenizer], banned: frozenset[str]
-) -> dict[str, Any]:
-    vocabulary = lexicon.vocabulary
-    if vocabulary.has_unknown and not (lexicon.byte_level or vocabulary.byte_fallback):
-        raise ValueError("it has an unknown token and no byte fallback")
+def _model(vocabulary: Vocabulary, banned: frozenset[str], size: int) -> dict[str, Any]:
     pieces = {piece: token for piece, token in vocabulary.pieces.items() if piece not in banned}
-    pairs = (merge.split(" ") for merge in kind.merges)
+    if isinstance(vocabulary.kind, ListedMerges):
+        pairs = (merge.partition(" ")[::2] for merge in vocabulary.kind.merges)
+    else:
+        # Whatever stands around it, a token is only ever made of the same two, so listing all splits changes nothing.
+        ranked = sorted(pieces, key=pieces.__getitem__)
+        pairs = ((piece[:at], piece[at:]) for piece in ranked for at in range(1, len(piece)))
     merges = [
-        pair for pair in pairs if len(pair) == 2 and pair[0] in pieces and pair[1] in pieces and "".join(pair) in pieces
+        f"{left} {right}"
+        for left, right in pairs
+        if left in pieces and right in pieces and left + right in pieces and " " not in left + right
     ]
     # The library wants a token for every id. One with a space in it matches no text that gets this far.
-    separator_id = _separator_id(lexicon)
-    gaps = set(range(separator_id)).difference(pieces.values())
-    model = {
+    gaps = set(range(size)).difference(pieces.values())
+    return {
         "type": "BPE",
         "vocab": pieces | {f" {token}": token for token in gaps},
         "merges": merges,
         "ignore_merges": vocabulary.ignore_merges,
         "byte_fallback": vocabulary.byte_fallback,
     }
-    pre_tokenizer = {"type": "Sequence", "pretokenizers": list(map(_step, steps))} if steps else None
-    separator = {"id": separator_id, "content": _SEPARATOR, "normalized": False}
-    return {"model": model, "pre_tokenizer": pre_tokenizer, "added_tokens": [separator]}
 
 
 def _step(step: PreTokenizer) -> dict[str, Any]:

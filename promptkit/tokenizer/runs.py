@@ -6,6 +6,7 @@ from itertools import chain
 
 from promptkit.model.description import AddedToken, Prefix, PreTokenizer, Replace, Split, Vocabulary
 from promptkit.spelling import WHITE_SPACE, any_of
+from promptkit.tokenizer.cache import Ids
 from promptkit.tokenizer.engine import Engine
 from promptkit.tokenizer.normalizing import Normalization
 from promptkit.tokenizer.pattern import Pattern
@@ -77,6 +78,7 @@ class RunEncoder:
     ) -> None:
         self._prepend = vocabulary.prepend
         self._normalize = normalization.apply
+        self._normalizes = bool(vocabulary.normalizers)
         self._engine = engine
         self._edits, _ = divide_steps(vocabulary)
         self._raw = _AddedTokens({token.text: token for token in ordinary if not (token.normalized or token.inline)})
@@ -88,15 +90,16 @@ class RunEncoder:
         self._ids = {token.text: token.id for token in ordinary}
         self._cut = re.compile(f"({any_of(self._ids).pattern})").split
 
-    def encode(self, text: str, place: int, strip_start: bool = False, end: int = BEFORE_END) -> tuple[int, ...]:
+    def encode(self, text: str, place: int, strip_start: bool = False, end: int = BEFORE_END) -> Ids:
         """`strip_start` stands for a control token before it that swallows white space."""
         if self._is_simple and not (strip_start or end):
             # The same where no token has flags. It counts for Gemma, in which each line break is an added token.
             if self._ids and len(parts := self._cut(text)) > 1:
                 stretches = list(map(self._normalize, parts[::2]))
-                return tuple(self._engine.encode_around(stretches, [self._ids[token] for token in parts[1::2]]))
-            text = self._normalize(text)
-            return tuple(self._engine.encode(text)) if text else ()
+                return self._engine.encode_around(stretches, list(map(self._ids.__getitem__, parts[1::2])))
+            if self._normalizes:
+                text = self._normalize(text)
+            return self._engine.encode(text) if text else ()
         ids: list[int] = []
         for stretch, token in self._stretches(text, place, strip_start, end):
             if stretch:

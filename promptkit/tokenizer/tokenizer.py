@@ -48,8 +48,8 @@ class Tokenizer:
         if len(text) > MAX_CHARACTERS:
             raise MessageError(f"text is longer than {MAX_CHARACTERS:,} characters. Encode it in parts.")
         codec, text = self._codec, without_surrogates(text)
-        matches = codec.control_pattern.finditer(text) if read_flag("parse_special", parse_special) else ()
-        ids = codec.encode(text, codec.applicable(text, [(*match.span(), match[0]) for match in matches]))
+        parts = codec.control_pattern.split(text) if read_flag("parse_special", parse_special) else [text]
+        ids = codec.encode_parts(codec.applicable_parts(parts))
         if not read_flag("add_special", add_special):
             return ids
         leading = [token for token in codec.vocabulary.leading_ids if not [token] == [self.bos_id] == ids[:1]]

@@ -1,0 +1,25 @@
+"""Looking for a few ids among very many."""
+
+from array import array
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+
+def any_among_many(wanted: frozenset[int], ids: Sequence[int]) -> bool:
+    """`not wanted.isdisjoint(ids)`, which takes as long as the native engine does to make the ids."""
+    import numpy
+
+    packed = array("I")
+    packed.fromlist(ids if isinstance(ids, list) else list(ids))
+    return bool(_as_mask(wanted).take(numpy.asarray(packed), mode="clip").any())
+
+
+@lru_cache(maxsize=8)
+def _as_mask(wanted: frozenset[int]) -> Any:
+    """Its last entry is false, and stands for every higher id."""
+    import numpy
+
+    mask = numpy.zeros(max(wanted, default=-1) + 2, bool)
+    mask[list(wanted)] = True
+    return mask
