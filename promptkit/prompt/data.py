@@ -14,6 +14,7 @@ from promptkit.render.turns import Turn, find_blocks, find_owners, find_turns
 from promptkit.request.options import BuildRequest
 from promptkit.segments import Injection, Mark, Parts, Segment, Span, marks_of, parts_of
 from promptkit.template.rendering import Rendering
+from promptkit.tokenizer.codec import flatten
 from promptkit.tokenizer.offsets import offsets
 from promptkit.tokenizer.runs import AFTER_TEXT
 
@@ -39,8 +40,8 @@ class PromptData:
     kept_as_text: list[tuple[int, Injection]]
     """The injections that reached the text, with their positions."""
     notes: tuple[str, ...]
-    encoded: list[int] | None
-    """None without a model."""
+    chunks: list[Sequence[int]] | None
+    """The ids, in the pieces that the codec remembers. None without a model."""
     dropped: tuple[int, ...] = ()
     trained: Sequence[Span] | None = None
     """Set for a training sample, in which not every assistant turn need be trained."""
@@ -48,6 +49,10 @@ class PromptData:
     @property
     def text(self) -> str:
         return self.rendering.text
+
+    @cached_property
+    def encoded(self) -> list[int] | None:
+        return None if self.chunks is None else flatten(self.chunks)
 
     @property
     def ids(self) -> list[int]:
@@ -187,7 +192,7 @@ class PromptData:
 class StoredPrompt:
     """An unpickled prompt. It has the results of `PromptData`, and neither a model nor a rendering."""
 
-    model = None
+    model = chunks = None
 
     def __init__(self, state: dict[str, Any]) -> None:
         if state.get("version") != _STATE_VERSION:

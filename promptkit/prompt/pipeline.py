@@ -8,7 +8,8 @@ from promptkit.prompt.data import PromptData
 from promptkit.request.options import BuildRequest
 from promptkit.segments import Injection
 from promptkit.template.rendering import Rendering
-from promptkit.tokenizer.codec import Codec
+from promptkit.tokenizer.codec import Codec, flatten
+from promptkit.tokenizer.losses import lost_text
 from promptkit.trusted import Trusted
 
 
@@ -46,11 +47,11 @@ def encode(model: ChatModel, request: BuildRequest, rendering: Rendering) -> Pro
         injections = list(dict.fromkeys([*injections, *(injection for _, injection in kept_as_text)]))
         if request.raise_on_injection:
             raise _refusal(injections[0], codec)
-    if codec.lexicon.missing_bytes:
-        notes += _lost_bytes(codec, rendering.text)
     parts = codec.applicable_parts(parts)
-    ids = codec.encode_parts(parts, respelled=respelled) if codec.vocabulary.pieces else None
-    return PromptData(model, request, rendering, parts, respelled, tuple(injections), kept_as_text, notes, ids)
+    chunks = codec.encode_chunks(parts, respelled=respelled) if codec.vocabulary.pieces else None
+    if chunks and (codec.lexicon.missing_bytes or codec.vocabulary.unknown_id is not None):
+        notes += lost_text(codec, parts, flatten(chunks))
+    return PromptData(model, request, rendering, parts, respelled, tuple(injections), kept_as_text, notes, chunks)
 
 
 def _refusal(injection: Injection, codec: Codec) -> InjectionError:
@@ -86,9 +87,3 @@ def _with_one_bos(rendering: Rendering, model: ChatModel) -> Rendering:
     while parts[2 * written : 2 * written + 2] == ["", bos]:
         written += 1
     return rendering.splice(0, written * len(bos), Trusted(bos))
-
-
-def _lost_bytes(codec: Codec, text: str) -> tuple[str, ...]:
-    encoded = text.encode()
-    lost = ", ".join(f"{byte:02X}" for byte in codec.lexicon.missing_bytes if byte in encoded)
-    return (f"The vocabulary has no token for the bytes {lost}, so they were dropped, as in training.",) if lost else ()

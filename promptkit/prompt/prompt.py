@@ -6,6 +6,7 @@ from promptkit.errors import MessageError
 from promptkit.prompt import display
 from promptkit.prompt.data import Results, StoredPrompt
 from promptkit.segments import Injection, Segment
+from promptkit.tokenizer.codec import flatten
 
 if TYPE_CHECKING:
     import numpy as np
@@ -23,7 +24,8 @@ class Prompt:
     @property
     def ids(self) -> list[int]:
         """Give these to the model."""
-        return self._data.ids.copy()
+        chunks = self._data.chunks
+        return flatten(chunks) if chunks else self._data.ids.copy()
 
     @property
     def text(self) -> str:

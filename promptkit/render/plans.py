@@ -186,10 +186,7 @@ class _Plan:
             return None
         if self._find_absent and any(map(self._find_absent, texts)):
             return None
-        if self._strip:
-            values = list(map(self._strip, texts))
-        else:
-            values = [hole.filled(texts) for hole in self._holes]
+        values = list(map(self._strip, texts)) if self._strip else [hole.filled(texts) for hole in self._holes]
         unprinted = [texts[at] for at in self._unprinted] if self._unprinted else []
         return self._request, Filled(self._form, values, unprinted, partial(self._ledger_with, texts))
 
