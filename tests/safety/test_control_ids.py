@@ -154,9 +154,32 @@ def test_a_token_that_several_messages_spell_together_stays_text():
 )
 def test_data_cannot_swallow_the_templates_own_marker(template, content, expected):
     model = Tiny(["<a>", "<a>>", "<<a>"])
-    prompt = model.builder.with_template(template.replace("{}", ECHO)).build_prompt([user(content)])
-    assert model.read(prompt.ids) == expected
-    assert prompt.injections
+    builder = model.builder.with_template(template.replace("{}", ECHO))
+    for _ in range(3):  # the last is from a plan
+        prompt = builder.build_prompt([user(content)])
+        assert model.read(prompt.ids) == expected
+        assert prompt.injections
+
+
+@pytest.mark.parametrize(
+    ("texts", "injections"),
+    [
+        (("a", "b", "c"), ()),
+        (("<e>", "b", "c"), (Injection("<e>", 0),)),
+        (("a<", "e>", "c"), (Injection("<e>", 0),)),
+        (("a", "b", "e"), (Injection("<e>", 2),)),
+        (("a", "b", "<e>"), (Injection("<e>", 2),)),
+    ],
+)
+def test_a_plan_gives_control_ids_only_where_the_template_wrote_them(texts, injections):
+    model = Tiny(["<e>"])
+    holes = [f"{{{{ messages[{index}].content if messages[{index}] }}}}" for index in range(3)]
+    builder = model.builder.with_template("<e>{}{}<e><e><{}><e>".format(*holes))
+    for _ in range(2):
+        builder.build_prompt([user("x"), user("y"), user("z")])
+    prompt = builder.build_prompt(list(map(user, texts)))
+    assert (model.read(prompt.ids), prompt.injections) == ("⟦<e>⟧{}{}⟦<e>⟧⟦<e>⟧<{}>⟦<e>⟧".format(*texts), injections)
+    assert [segment.kind for segment in prompt.segments].count("special") == 4
 
 
 def test_a_token_that_the_template_consumes_is_still_reported():
@@ -226,3 +249,23 @@ def test_the_gate_stops_an_encoder_that_gives_a_control_id(monkeypatch, flags, t
             with pytest.raises(promptkit.ModelError, match="Plain text was encoded as the control token") as raised:
                 encode("!")
             assert raised.value.token == "<e>"
+
+
+@pytest.mark.parametrize("token", [256, 257])
+@pytest.mark.parametrize("is_native", [False, True])
+def test_the_gate_finds_one_control_id_among_many(monkeypatch, token, is_native):
+    """The native engine's long runs are checked in another way."""
+    tokenizer = Tiny(["<a>", "<b>"]).builder.tokenizer
+    monkeypatch.setattr(tokenizer._codec, "_native", is_native)
+    monkeypatch.setattr(RunEncoder, "encode", lambda self, text, *rest: [0, 1, 255, 258, 9999] * 999 + [int(text)])
+    assert tokenizer.encode("7")[-1] == 7
+    with pytest.raises(promptkit.ModelError, match="Plain text was encoded as the control token"):
+        tokenizer.encode(str(token))
+
+
+@pytest.mark.parametrize("key", ["bos_token", "eos_token"])
+def test_a_rare_character_does_not_give_an_unknown_token_that_also_steers(key):
+    unigram = {"type": "Unigram", "vocab": [["<unk>", 0.0], ["a", -1.0]], "unk_id": 0, "byte_fallback": False}
+    assert Tiny(["<unk>"], model=unigram).builder.tokenizer.encode("a¤") == [1, 0]
+    with pytest.raises(promptkit.PromptkitError):
+        Tiny(["<unk>"], model=unigram, config={key: "<unk>"}).builder.tokenizer.encode("a¤")

@@ -272,6 +272,12 @@ def test_no_cache_lends_one_requests_trust_to_the_next(field):
             assert (model().id("¤") in ids) == (isinstance(text, Trusted) or bool(more))
 
 
+def test_what_a_template_puts_into_the_tools_does_not_reach_the_next_request():
+    builder = model().builder.with_template("{{ tools.append(messages[0].content) or '' }}{{ tools | tojson }}")
+    builder.build_prompt([user(Trusted("¤"))], tools=offered())
+    assert "¤" not in builder.build_prompt([user(Trusted("a"))], tools=offered()).text
+
+
 def test_a_plan_fills_its_holes_with_data(monkeypatch):
     builder = model().builder.with_template("{% for m in messages %}<|turn|>[{{ m.content | trim }}]{% endfor %}")
     for _ in range(2):
@@ -310,6 +316,52 @@ def test_a_prefill_is_as_trusted_as_its_message(template, wrap):
     assert ending("END]¤[END]", trusted_roles=["user"]).endswith("[END]¤[END]")
     assert ending(Trusted("¤") + "¤" + Trusted("[END]")).endswith("⟦¤⟧¤⟦[END]⟧")
     assert ending("¤", trusted_roles=["assistant"]).endswith("⟦¤⟧")
+
+
+@pytest.mark.parametrize(
+    "template", ["takes-all", "{% for m in messages %}{{ m.content.split('</think>')[-1] }}{% endfor %}"]
+)
+def test_a_prefill_of_reasoning_is_as_trusted_as_its_message(template):
+    def ending(text, **options):
+        messages = [user("¤"), assistant("", reasoning_content=text)]
+        return model().read(builder_for(template).build_prompt(messages, continue_final_message=True, **options).ids)
+
+    assert "⟦¤⟧" not in ending("¤", trusted_roles=["system"])
+    assert ending("¤" + Trusted("¤")).endswith("¤⟦¤⟧")
+    assert ending("¤", trusted_roles=["assistant"]).count("⟦¤⟧") == 1
+
+
+def with_trusted_assistant():
+    messages = [user(Trusted("¤") + "¤"), assistant(parts("¤")), user(parts("¤"))]
+    conversation = builder_for("takes-all").conversation(messages, trusted_roles=["assistant", "system"])
+    conversation.add_generated([*"¤".encode(), model().id("<|end|>")])
+    conversation.add_messages([{"role": "tool", "content": "¤", "name": "¤", "tool_call_id": "¤"}, user("¤")])
+    return conversation
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_a_conversation_trusts_only_the_first_messages_of_a_trusted_assistant(is_stored):
+    conversation = with_trusted_assistant()
+    if is_stored:
+        conversation = builder_for("takes-all").restore(json.loads(json.dumps(conversation.to_dict())))
+    conversation.add_generated([*"¤".encode(), model().id("<|end|>")])
+    for each in (conversation, conversation.restart([user("¤")])):
+        assert model().tokens_in(each.ids).count("¤") == 2
+
+
+def test_stored_trust_does_not_fall_on_a_text_that_was_edited():
+    state = with_trusted_assistant().to_dict()
+    state["messages"][0]["content"] = "[END]¤"
+    with pytest.raises(promptkit.MessageError, match="does not match the text"):
+        builder_for("takes-all").restore(state)
+
+
+@pytest.mark.parametrize("flag", ["false", 1, None])
+def test_stored_trust_is_true_or_false(flag):
+    state = with_trusted_assistant().to_dict()
+    state["trusted"][0]["pieces"][1]["trusted"] = flag
+    with pytest.raises(promptkit.MessageError, match=r"trusted\[0\]"):
+        builder_for("takes-all").restore(state)
 
 
 @pytest.mark.parametrize("template", TEMPLATES)

@@ -67,7 +67,7 @@ def test_the_library_itself_makes_trusted_text_only_where_it_is_known_to():
         "prompt/images.py",  # the placeholders of a family
         "render/prefill.py",  # the marker that opens reasoning
         "chat/conversation_state.py",  # what was trusted when it was stored
-        "chat/conversation.py",  # the first messages, in a role that the caller trusts
+        "chat/conversation_history.py",  # the first messages, in a role that the caller trusts
     }
 
 

@@ -12,6 +12,7 @@ import jinja2
 import pytest
 from jinja2.sandbox import SandboxedEnvironment
 
+import promptkit
 from promptkit.template import printing
 from tests.safety.tiny import ECHO, Tiny, user
 
@@ -336,6 +337,26 @@ def test_data_does_not_take_the_trust_of_a_twin_that_is_printed_after_it(holder)
 def test_methods_that_could_spell_anything_are_not_there(name):
     builder = model().builder.with_template(printed(f"messages[0].content.{name} is defined") + ECHO)
     assert builder.build_prompt([user("¤")]).text == "False¤"
+
+
+@pytest.mark.parametrize("name", ["__class__", "__getitem__", "__doc__", "origins", "_body", "gi_frame", "sort"])
+def test_a_key_of_the_datas_reaches_no_internals(name):
+    reads = "{% for each in ['§', [], {}, (), namespace(), f, cycler(1), 1, range(1), [] | select] %}"
+    reads += "{{ each[x] is defined }}{{ loop[x] is defined }}"
+    builder = model().builder.with_template(wrapped("{% macro f() %}{% endmacro %}" + reads + "{% endfor %}"))
+    assert builder.build_prompt([user("¤")], chat_template_kwargs={"x": name, "y": "¤"}).text.count("False") == 20
+
+
+def test_a_generation_block_keeps_origins():
+    builder = model().builder.with_template(wrapped("{% generation %}{{ x }}§{{ y }}{% endgeneration %}"))
+    prompt = builder.build_prompt([user("¤")], chat_template_kwargs={"x": "§", "y": "¤"})
+    assert model().read(prompt.ids) == "§⟦§⟧¤¤⟦§⟧¤⟦§⟧¤"
+
+
+@pytest.mark.parametrize("setting", ["true", "x"])
+def test_autoescaping_is_refused(setting):
+    with pytest.raises(promptkit.TemplateError, match="autoescape is not supported"):
+        model().builder.with_template(f"{{% autoescape {setting} %}}{{% endautoescape %}}")
 
 
 def test_the_tables_hold_every_method_and_filter():
