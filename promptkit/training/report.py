@@ -42,7 +42,7 @@ def to_page(summary: Summary, sources: list[Path], drawn: list[tuple[str, Encode
         "dropped": f"{counts['dropped']:,}",
         "skipped as bad": f"{counts['skipped']:,}",
         "tokens": f"{counts['tokens']:,}",
-        "of tokens trained": f"{counts['trained_tokens'] / max(counts['tokens'], 1):.1%}",
+        "trained": f"{counts['trained_tokens'] / max(counts['tokens'], 1):.1%}",
     }
     warnings = "".join(f"<li>{_text(line)}</li>" for line in summary.warnings())
     parts = [

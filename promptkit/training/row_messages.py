@@ -67,7 +67,7 @@ class MessageReader:
 
     def _read_weight(self, message: Json, place: str) -> None:
         weights = {key: message.pop(key) for key in WEIGHT_KEYS if key in message}
-        flags = {key: weight if weight in (0, 1) else as_flag(weight) for key, weight in weights.items()}
+        flags = {key: int(given) if given in (0, 1, "0", "1") else as_flag(given) for key, given in weights.items()}
         if message["role"] != "assistant":
             if any(flags.values()):
                 self.notes.append(f"{place} is marked as trained, but only the assistant's turns ever are.")

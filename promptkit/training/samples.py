@@ -12,7 +12,7 @@ from promptkit.prompt.data import PromptData
 from promptkit.prompt.fitting import build_within_budget
 from promptkit.render.turns import find_blocks, find_turns
 from promptkit.request.options import BuildRequest
-from promptkit.request.shapes import ASSISTANT_ROLES, SYSTEM_ROLES
+from promptkit.request.shapes import ASSISTANT_ROLES
 from promptkit.segments import Span
 from promptkit.template.rendering import Rendering
 from promptkit.training.choices import History, Train, check_choice
@@ -39,7 +39,8 @@ def turn_samples(model: ChatModel, request: BuildRequest, trained: list[int], hi
     """Samples that train the messages at `trained`, each after its generation prompt."""
     if request.leave_open:
         raise MessageError("A training sample ends with a whole turn, so continue_final_message does not apply.")
-    dropped = _dropped_for_budget(model, request)
+    request = replace(request, generate=False)
+    dropped = () if request.max_tokens is None else build_within_budget(model, request).dropped
     kept = sorted(set(range(len(request.messages))).difference(dropped))
     # Nothing prompts a model to speak first, so an opening greeting is only context.
     answers = [index for index in kept[1:] if request.messages[index]["role"] in ASSISTANT_ROLES]
@@ -62,13 +63,6 @@ def turn_samples(model: ChatModel, request: BuildRequest, trained: list[int], hi
                 needed=len(data.ids),
             )
     return prompts
-
-
-def _dropped_for_budget(model: ChatModel, request: BuildRequest) -> tuple[int, ...]:
-    if request.max_tokens is None:
-        return ()
-    # What the template leaves out is judged where each sample is rendered.
-    return build_within_budget(model, replace(request, generate=False, strict=False)).dropped
 
 
 def _joined(writer: TurnWriter, samples: Iterator[Sample]) -> Sample:
@@ -105,15 +99,10 @@ def whole_sample(model: ChatModel, request: BuildRequest, trained: list[int]) ->
 def _whole_sample(model: ChatModel, request: BuildRequest, trained: list[int]) -> PromptData:
     untrained = {index for index, message in enumerate(request.messages) if message["role"] in ASSISTANT_ROLES}
     untrained.difference_update(trained)
-    try:
-        data = build_within_budget(model, request)
-    except TemplateError:
-        if not trained or request.leave_open or request.messages[0]["role"] not in SYSTEM_ROLES:
-            raise
-        return _after_last_prompt(model, request, trained)
+    data = build_within_budget(model, request)
     data.trained = spans = masks.trained_spans(data.rendering, lambda: data.turns, untrained)
     kept = sorted(data.rendering.roles)
-    if not spans or request.leave_open:
+    if not (spans and trained) or request.leave_open:
         return data
     writer = TurnWriter(model, request, kept)
     if (end := _stop_within(data, spans[-1], writer)) is not None:
@@ -125,20 +114,6 @@ def _whole_sample(model: ChatModel, request: BuildRequest, trained: list[int]) -
     ended = writer.encode(stopped, [*spans, (start, len(stopped.text))])
     ended.dropped = data.dropped
     return ended
-
-
-def _after_last_prompt(model: ChatModel, request: BuildRequest, trained: list[int]) -> PromptData:
-    """For templates that write the system message only in a generation prompt."""
-    dropped = _dropped_for_budget(model, request)
-    writer = TurnWriter(model, request, sorted(set(range(len(request.messages))).difference(dropped)))
-    if trained[-1] in dropped:
-        raise PromptTooLongError(f"No trained turn fits in max_prompt_tokens, which is {request.max_tokens}.")
-    sample = writer.as_generated(trained[-1])
-    earlier = set(trained[:-1])
-    turns = [turn for turn in find_turns(sample.rendering, writer.turn_syntax) if turn.message in earlier]
-    data = writer.encode(sample.rendering, [*((turn.start, turn.end) for turn in turns), *sample.spans])
-    data.dropped = dropped
-    return data
 
 
 def count_unstopped(data: PromptData) -> int:

@@ -57,8 +57,7 @@ class Record:
         try:
             return json.loads(self.content)
         except (ValueError, RecursionError) as error:
-            cause = f"{error.msg} (at column {error.pos + 1})" if isinstance(error, json.JSONDecodeError) else error
-            raise MessageError(f"It is not valid JSON: {cause}.") from None
+            raise MessageError(f"It is not valid JSON: {_json_fault(error)}.") from None
 
 
 def read_records(path: Path) -> Iterator[Record]:
@@ -151,7 +150,8 @@ class _TextReader:
                 value, position = json.JSONDecoder().raw_decode(text, position)
                 rows += value if _holds_rows(value) else [value]
         except (ValueError, RecursionError) as error:
-            raise MessageError(f"{self._name} is not valid JSON: {error}.") from None
+            line = f", line {error.lineno}" if isinstance(error, json.JSONDecodeError) else ""
+            raise MessageError(f"{self._name}{line}: It is not valid JSON: {_json_fault(error)}.") from None
         for number, row in enumerate(rows, 1):
             yield Record(self._name, number, "row", row, position=len(text) * number // len(rows))
 
@@ -213,6 +213,15 @@ def _cell(text: str) -> Any:
     first = value[0] if isinstance(value, list) else value
     is_message = {"role", "content"} <= first.keys() or {"from", "value"} <= first.keys() or "tool_calls" in first
     return value if is_message else text
+
+
+def _json_fault(error: Exception) -> str:
+    if not isinstance(error, json.JSONDecodeError):
+        return str(error)
+    before, after = error.doc[max(error.pos - 20, 0) : error.pos], error.doc[error.pos : error.pos + 20]
+    has_trailing_comma = before.rstrip().endswith(",") and after.startswith(("]", "}"))
+    cause = "No comma may stand before a closing bracket" if has_trailing_comma else error.msg.removesuffix(" at")
+    return f"{cause} at column {error.colno}, near {before + after!r}"
 
 
 def _loads(text: str) -> Any:

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 _MAX_KINDS, _LISTED_KINDS = 200, 8
-_PARTICULARS = re.compile(r"\d[\d,]*|(?<=It is )['\"].*")
+_PARTICULARS = re.compile(r"\d[\d,]*|(?:It is|near) ['\"].*")
 
 
 @dataclass

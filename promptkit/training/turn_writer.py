@@ -11,7 +11,7 @@ from promptkit.render.losses import visible_length
 from promptkit.render.turn_syntax import TurnSyntax
 from promptkit.render.turns import Turn, find_turns
 from promptkit.request.options import BuildRequest
-from promptkit.request.shapes import ASSISTANT_ROLES, SYSTEM_ROLES, TOOL_ROLES
+from promptkit.request.shapes import ASSISTANT_ROLES, TOOL_ROLES
 from promptkit.segments import Span
 from promptkit.template.rendering import Rendering
 from promptkit.trusted import Trusted
@@ -79,17 +79,7 @@ class TurnWriter:
         return range(index + 1, end)
 
     def _render(self, indices: list[int], index: int) -> tuple[Rendering, list[Turn]]:
-        model, request = self.model, self.request
-        try:
-            rendering = pipeline.render(model, request, indices)
-        except TemplateError:
-            # Mistral's templates write the system message only in a prompt, which is about to replace this history.
-            spoken = [each for each in indices if request.messages[each]["role"] not in SYSTEM_ROLES]
-            if not request.strict or spoken == indices:
-                raise
-            notes = pipeline.render(model, request, spoken).notes
-            rendering = pipeline.render(model, replace(request, strict=False), indices)
-            rendering.notes = notes
+        rendering = pipeline.render(self.model, self.request, indices)
         turns = [turn for turn in find_turns(rendering, self.turn_syntax) if turn.message == index]
         if not turns:
             raise TemplateError(f"The template writes no turn for messages[{index}], so it cannot be trained on.")

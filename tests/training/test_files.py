@@ -81,7 +81,7 @@ BAD_FILES = {
     "latin.csv": (as_csv().encode("cp1252", "replace"), "line 2: It is not UTF-8"),
     "wide.jsonl": (LINES.encode("utf-16"), "UTF-16"),
     "broken.jsonl": (LINES + "\n{oops", "line 4: It is not valid JSON"),
-    "broken.json": (json.dumps(ALPACA, indent=1)[:-1] + ",]", "not valid JSON.*line 12"),
+    "broken.json": (json.dumps(ALPACA, indent=1)[:-1] + ",]", "line 12: It is not valid JSON: No comma"),
     "bad-row.json": (json.dumps([*ALPACA, {"text": ""}]), "row 3: "),
     "bad-row.parquet": (as_parquet([*ALPACA, {**ALPACA[0], "output": None}]), "row 3: "),
     "empty.jsonl": ("", "gives no rows"),
