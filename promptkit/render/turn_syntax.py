@@ -74,6 +74,13 @@ class TurnSyntax:
         return next(iter(self.atoms.markers(closed)), "")
 
     @cached_property
+    def opener(self) -> str:
+        """The marker, if any, with which the assistant's header starts, unless a model may also stop at it."""
+        opening = self.after_user
+        marker = next(iter(self.atoms.markers(opening.header)), "") if opening and opening.is_own else ""
+        return "" if self.enders.fullmatch(marker) else marker
+
+    @cached_property
     def enders(self) -> re.Pattern[str]:
         """Where a model stops."""
         closing = self.after_answer

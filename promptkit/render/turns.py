@@ -124,6 +124,10 @@ class _TurnFinder:
 
     def _find_end(self, last_word: int, limit: int) -> tuple[int, str]:
         turn_syntax, text = self._turn_syntax, self._text
+        # A template may follow an unterminated call with a turn of its own, whose terminator is not the model's.
+        next_turn = text.find(turn_syntax.opener, last_word, limit) if turn_syntax.opener else -1
+        if next_turn >= 0 and not turn_syntax.atoms.markers(rest := text[last_word:next_turn]):
+            return last_word + len(rest.rstrip()), ""
         if found := turn_syntax.enders.search(text, last_word, limit):
             return found.end(), found[0]
         answer, call = turn_syntax.after_answer, turn_syntax.after_call

@@ -148,3 +148,21 @@ def test_only_the_last_turn_can_be_trained():
         (sample,) = model.training_samples(THOUGHTFUL, train="last", history=history)
         assert trained(sample) == ["<think>\nT2\n</think>\n\nA2<|im_end|>"]
         assert ("T1" in sample.text) == (history == "generated")
+
+
+@pytest.mark.parametrize("name", ["gpt-oss-120b", "Llama-3.1-8B-Instruct"])
+def test_calls_that_a_template_takes_one_at_a_time_are_each_trained_after_the_last_result(name):
+    source, cities = material.template(name), {"call00001": "Oslo", "call00002": "Lima"}
+    made = [call({"city": city}, call_id=call_id) for call_id, city in cities.items()]
+    results = [result(f"R{city}", call_id=call_id) for call_id, city in cities.items()]
+    apart = [*HI, calls(made[0]), results[0], calls(made[1]), results[1], assistant("A")]
+    for chat in ([*HI, calls(*made), *results, assistant("A")], [*HI, calls(*made), *results]):
+        (sample,) = fitted(source)[0].training_samples(chat, tools=TOOLS)
+        for stretch, before in zip(trained(sample), (1, 3, 5)[: len(chat) - 2], strict=True):
+            assert sample.text.startswith(transformers_text(source, apart[:before], True, tools=TOOLS) + stretch)
+
+
+def test_a_turn_that_the_template_adds_after_a_call_is_not_trained():
+    model, _ = fitted(material.template("command-r-plus-tool_use"))
+    (sample,) = model.training_samples(AGENT[:2], tools=TOOLS)
+    assert re.fullmatch(r"\nAction:[^<]*```\n?<\|END_OF_TURN_TOKEN\|>", *trained(sample))
