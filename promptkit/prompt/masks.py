@@ -1,6 +1,6 @@
 """From spans of the text to a value for each id."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
@@ -54,11 +54,14 @@ def coverage(rendering: Rendering, spans: Sequence[Span]) -> bytearray:
 
 def mask_of(rendering: Rendering, offsets: Sequence[Span], spans: Sequence[Span]) -> list[int]:
     """1 for each id that holds any character of `spans`."""
-    covered = coverage(rendering, spans)
-    mask = [int(covered.find(1, start, max(end, start + 1)) >= 0) for start, end in offsets]
-    for (start, end), is_masked in zip(offsets, mask, strict=True):
-        if is_masked:
-            covered[start:end] = b"\1" * (end - start)
+    mask, widened = [0] * len(offsets), list(spans)
+    for start, end in spans:
+        first = bisect_right(offsets, start, key=lambda offset: max(offset[1], offset[0] + 1))
+        last = bisect_left(offsets, end, key=lambda offset: offset[0])
+        if start < end and first < last:
+            mask[first:last] = [1] * (last - first)
+            widened.append((offsets[first][0], offsets[last - 1][1]))
+    covered = coverage(rendering, widened)
     for start, end, number in rendering.data_runs:
         message = rendering.ledger.origins[number].message
         is_foreign = message is not None and rendering.roles[message] not in ASSISTANT_ROLES
