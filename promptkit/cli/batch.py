@@ -37,7 +37,7 @@ def _choice(name: str, choices: Any, text: str) -> Callable[[console.Command], c
 @click.option(
     "--per-turn", is_flag=True, help="Train each turn in its real context, which may take several rows for a chat."
 )
-@_choice("--history", History, "With `generated`, a chat is one row in which each turn keeps its reasoning and stop.")
+@_choice("--history", History, "With `generated`, a chat is one row in which each turn keeps its reasoning.")
 @click.option("--labels", is_flag=True, help="Add `labels`: the ids, with -100 outside the mask.")
 @click.option("--keep", multiple=True, metavar="COLUMN", help="Copy this column to the output.")
 @click.option("--max-length", type=click.IntRange(1), help="The most tokens that a row may have.")

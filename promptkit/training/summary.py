@@ -64,7 +64,7 @@ class Summary:
         ]
         for title, remarks in (("Dropped", self.dropped), ("Skipped", self.skipped), ("Noted", self.notes)):
             kinds = remarks.commonest()
-            lines += [f"{title}, {counted(r.rows, 'row')}, as {r.place}: {r.text}" for r in kinds[:_LISTED_KINDS]]
+            lines += [f"{title}, {counted(r.rows, 'row')}, first at {r.place}: {r.text}" for r in kinds[:_LISTED_KINDS]]
             if len(kinds) > _LISTED_KINDS:
                 lines.append(f"{title}, {len(kinds) - _LISTED_KINDS} more kinds: --report lists them.")
         return "\n".join(lines)
@@ -85,8 +85,8 @@ class Summary:
             )
         if counts["unstopped_turns"]:
             lines.append(
-                f"Earlier turns that the template does not end in a stop token: {counts['unstopped_turns']:,}. "
-                "--per-turn or --history generated ends each with one, and --train last leaves them untrained."
+                f"Earlier turns that the template closes without an end token: {counts['unstopped_turns']:,}. "
+                "--per-turn or --history generated gives each one, and --train last leaves them untrained."
             )
         if counts["shortened"]:
             lines.append(
@@ -98,7 +98,7 @@ class Summary:
         if counts["truncated_samples"]:
             lines.append(
                 f"--max-length truncated {counted(counts['truncated_samples'], 'sample')}, which lost "
-                f"{counted(counts['truncated_tokens'], 'token')} and the final stop token."
+                f"{counted(counts['truncated_tokens'], 'token')} and the final end token."
             )
         if counts["dated"]:
             lines.append("The template reads today's date, so another day may give other ids. --date fixes it.")

@@ -39,7 +39,7 @@ class TurnWriter:
     def __init__(self, model: ChatModel, request: BuildRequest, kept: list[int]) -> None:
         """`kept` gives the messages that are rendered, in order."""
         self.model, self.request, self._kept = model, replace(request, generate=False), kept
-        self.turn_syntax: TurnSyntax = model.syntax(bool(request.tools), request.variables).turns
+        self.turn_syntax: TurnSyntax = model.syntax(bool(request.tools), request.variables, request.messages).turns
 
     def as_generated(self, index: int) -> Sample:
         """The generation prompt, then the body of `messages[index]` and a stop."""
