@@ -39,10 +39,13 @@ class SchemaAdapter:
     def adapt(self, tool: Json, place: str, changes: Changes) -> None:
         if tool.get("type") not in (None, "function"):
             return
-        if not tool.get("function") and "input_schema" not in tool and not self._takes_flat_tools:
+        if not tool.get("function") and not self._takes_flat_tools("type" in tool):
             changes.notes.append(f"{place} was given OpenAI's form, as the template needs.")
             nest(tool, tuple(key for key in tool if key != "type"))
         function = function_of(tool)
+        if "input_schema" in function and "parameters" not in function and not self._reads_input_schema:
+            changes.notes.append(f"{place} has its input_schema under 'parameters', where the template reads it.")
+            function["parameters"] = function.pop("input_schema")
         self._fill(function, "function", place, changes)
         parameters = function.get("parameters")
         if not isinstance(parameters, dict):
@@ -93,10 +96,16 @@ class SchemaAdapter:
             del schema["type"]
             schema["anyOf"] = [{"type": kind} for kind in kinds]
 
-    @cached_property
-    def _takes_flat_tools(self) -> bool:
-        flat = {"type": "function", **_tool(_TEXT)["function"]}
+    @remembered
+    def _takes_flat_tools(self, is_typed: bool) -> bool:
+        flat = _tool(_TEXT)["function"] | ({"type": "function"} if is_typed else {})
         return p.KEY in self._text(flat) or p.KEY not in self._text(_tool(_TEXT))
+
+    @cached_property
+    def _reads_input_schema(self) -> bool:
+        tool = _tool(_TEXT)
+        tool["function"]["input_schema"] = tool["function"].pop("parameters")
+        return any(p.KEY in self._text(each) for each in (tool, tool["function"])) or not self._can.shows_tools
 
     @remembered
     def _demands(self, level: str, key: str, is_null: bool) -> bool:

@@ -29,6 +29,15 @@ def has_tools(name):
     return not any(part in name for part in WITHOUT_TOOLS)
 
 
+def sweep(names):
+    """The quick run takes the templates that need the most."""
+    hard = (NEMO, KIMI, OSS, GEMMA2, "Qwen3.5-4B")
+    return [pytest.param(name, marks=() if name.endswith(hard) else pytest.mark.slow) for name in names]
+
+
+ALL_TEMPLATES, TOOL_TEMPLATES = sweep(CHAT_TEMPLATES), sweep(filter(has_tools, CHAT_TEMPLATES))
+
+
 @cache
 def model_for(name):
     return fitted(material.template(name))[0]
@@ -82,7 +91,7 @@ AGENTS = {
 }
 
 
-@pytest.mark.parametrize("name", CHAT_TEMPLATES)
+@pytest.mark.parametrize("name", ALL_TEMPLATES)
 def test_every_history_renders_whole_with_the_right_masks(name):
     for what, messages in (CHATS | AGENTS if has_tools(name) else CHATS).items():
         print(what)
@@ -91,7 +100,7 @@ def test_every_history_renders_whole_with_the_right_masks(name):
         )
 
 
-@pytest.mark.parametrize("name", list(filter(has_tools, CHAT_TEMPLATES)))
+@pytest.mark.parametrize("name", TOOL_TEMPLATES)
 def test_each_result_can_be_told_to_belong_to_its_call(name):
     prompt = model_for(name).build_prompt(SWAPPED, tools=TOOLS)
     if prompt.text.count("call00002") == 2:
@@ -102,7 +111,7 @@ def test_each_result_can_be_told_to_belong_to_its_call(name):
         assert in_order(prompt.text, "Oslo", "Lima", "R2")
 
 
-@pytest.mark.parametrize("name", list(filter(has_tools, CHAT_TEMPLATES)))
+@pytest.mark.parametrize("name", TOOL_TEMPLATES)
 def test_broken_arguments_do_not_end_a_chat(name):
     for broken in ('{"city": "Os', "[1]"):
         text = model_for(name).build_prompt([*HI, calls(call(broken)), COLD], tools=TOOLS, strict=False).text
@@ -234,7 +243,7 @@ def test_reasoning_a_preamble_and_a_call_go_back_to_gpt_oss():
     assert in_order(model.build_prompt(chat, tools=TOOLS).text, "THOUGHT", "NOTE", "Oslo", "R1")
 
 
-@pytest.mark.parametrize("name", CHAT_TEMPLATES)
+@pytest.mark.parametrize("name", ALL_TEMPLATES)
 def test_any_reply_can_be_sent_back(name):
     made = [promptkit.ToolCall(f"functions.get_weather:{n}", "get_weather", {"city": "Oslo"}) for n in range(2)]
     for count in range(3 if has_tools(name) else 1):

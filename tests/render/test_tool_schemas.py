@@ -5,9 +5,8 @@ from promptkit import MessageError
 from tests import material
 from tests.chats import HI, tool
 from tests.models import builder, reference_ids, transformers_text
-from tests.prompt.test_masks import CHAT_TEMPLATES
 from tests.render.test_adapting import QWEN25, build, expected
-from tests.render.test_histories import OSS, has_tools, model_for, without
+from tests.render.test_histories import OSS, TOOL_TEMPLATES, model_for, without
 
 HERMES = "Hermes-3-Llama-3.1-8B-tool_use"
 PLACE = {"type": "object", "description": "Where.", "properties": {"postcode": {"type": "string", "description": "A."}}}
@@ -31,7 +30,7 @@ def as_given(name, tools):
         return ""
 
 
-@pytest.mark.parametrize("name", list(filter(has_tools, CHAT_TEMPLATES)))
+@pytest.mark.parametrize("name", TOOL_TEMPLATES)
 def test_any_tool_renders_and_is_changed_only_where_it_must_be(name):
     function = tool()["function"]
     shows_fields = "postcode" in as_given(name, taking(PLACE))
@@ -44,6 +43,7 @@ def test_any_tool_renders_and_is_changed_only_where_it_must_be(name):
         ([{"type": "function", "function": without(function, "description")}], "city"),
         ([{"type": "function", "function": without(function, "parameters")}], "get_weather"),
         ([{"type": "function", **function}], "city"),
+        ([{**without(function, "parameters"), "input_schema": function["parameters"]}], "city"),
     ]
     for tools, word in cases:
         prompt, given = model_for(name).build_prompt(HI, tools=tools), as_given(name, tools)
