@@ -13,8 +13,8 @@ from promptkit.reply.parser import ReplyParser
 from tests import material
 from tests.chats import HI, ROUND_TRIP, assistant, result, system, user
 from tests.models import builder, fitted, reference_ids, transformers_text
-from tests.prompt.test_masks import CHAT_TEMPLATES, needed_tools
-from tests.render.test_histories import NEMO, PARALLEL, TOOLS, has_tools, in_order, model_for
+from tests.prompt.test_masks import needed_tools
+from tests.render.test_histories import ALL_TEMPLATES, NEMO, PARALLEL, TOOL_TEMPLATES, TOOLS, in_order, model_for, sweep
 
 HELLO = [2797, 5365, 2]
 
@@ -117,9 +117,7 @@ def test_a_prefill_and_its_continuation_are_one_message(begun, rest):
     assert stored(model, chat).messages == [*HI, assistant("It is", reasoning_content="Let me."), *HI]
 
 
-@pytest.mark.parametrize(
-    "name", [name for name in CHAT_TEMPLATES if has_tools(name) and not re.search("Nemo-|Small-3.2", name)]
-)
+@pytest.mark.parametrize("name", [each for each in TOOL_TEMPLATES if not re.search("Nemo-|Small-3.2", each.values[0])])
 def test_an_agent_gets_what_the_whole_history_would_give(name):
     """Old rounds are left out of the rendering, and that must not show."""
     model = model_for(name)
@@ -139,7 +137,7 @@ def test_an_agent_gets_what_the_whole_history_would_give(name):
     assert "zq" not in chat.prompt.text + json.dumps(chat.to_dict())
 
 
-@pytest.mark.parametrize("name", [name for name in CHAT_TEMPLATES if has_tools(name)])
+@pytest.mark.parametrize("name", TOOL_TEMPLATES)
 def test_swapped_results_are_put_in_order(name):
     model = model_for(name)
     if len(model.training_samples(PARALLEL[:2], tools=TOOLS)) > 1 or "one call" in str(
@@ -153,7 +151,7 @@ def test_swapped_results_are_put_in_order(name):
     assert in_order(added, "R1", "R2") or lima.id in added.partition("R1")[0]
 
 
-@pytest.mark.parametrize("name", CHAT_TEMPLATES)
+@pytest.mark.parametrize("name", ALL_TEMPLATES)
 def test_a_system_message_and_two_users_can_be_added(name):
     model = model_for(name)
     chat = model.conversation(HI, tools=needed_tools(name))
@@ -189,7 +187,7 @@ def test_a_template_that_reads_old_turns_is_still_given_them(source, first):
         assert chat.prompt.text.endswith(transformers_text(source, real, True).rpartition("A1")[2])
 
 
-@pytest.mark.parametrize("name", ["Qwen3-0.6B", "gpt-oss-120b", "GLM-4.6", "gemma-4-31B-it"])
+@pytest.mark.parametrize("name", sweep(["Qwen3-0.6B", "gpt-oss-120b", "GLM-4.6", "gemma-4-31B-it"]))
 def test_a_late_turn_renders_no_more_than_an_early_one(name, monkeypatch):
     model, sizes, build = model_for(name), [], pipeline.build
     chat, calling = model.conversation(HI, tools=TOOLS), written(model, ROUND_TRIP[:2])

@@ -3,6 +3,7 @@ import pytest
 from tests.chats import parts, user
 from tests.models import auto_tokenizer, builder
 from tests.render.test_adapting import build, expected
+from tests.render.test_histories import sweep
 
 URL = "data:image/png;base64,AAAA"
 IMAGES = [
@@ -21,7 +22,7 @@ def asking(image):
     return [user([image, *parts("What is it?")])]
 
 
-@pytest.mark.parametrize("name", VISION)
+@pytest.mark.parametrize("name", sweep(VISION))
 def test_every_form_of_image_is_an_image(name):
     for image in IMAGES:
         assert build(name, asking(image)).text == expected(name, asking(IMAGES[0]))

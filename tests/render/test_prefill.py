@@ -4,14 +4,14 @@ from promptkit import MessageError, TemplateError
 from tests import material
 from tests.chats import HI, assistant
 from tests.models import builder, fitted, reference_ids, transformers_text
-from tests.prompt.test_masks import CHAT_TEMPLATES, needed_tools, trained
+from tests.prompt.test_masks import needed_tools, trained
 from tests.render.test_adapting import QWEN3, QWEN25, build, expected
-from tests.render.test_histories import model_for
+from tests.render.test_histories import ALL_TEMPLATES, model_for
 
 THINKING = [*HI, assistant("", reasoning_content="Let me")]
 
 
-@pytest.mark.parametrize("name", CHAT_TEMPLATES)
+@pytest.mark.parametrize("name", ALL_TEMPLATES)
 def test_a_prefill_ends_inside_reasoning_wherever_that_is_printed(name):
     tools = needed_tools(name)
     finished = [*HI, assistant("A1", reasoning_content="Let me", thinking="Let me", reasoning="Let me")]
