@@ -12,10 +12,10 @@ from promptkit.model.files import understanding
 from promptkit.model.tokenizer_json import Json, Unsupported, read_vocabulary
 
 
-def vocabulary_in(content: Json, name: Path | str) -> Vocabulary:
+def vocabulary_in(content: Json, name: Path | str, is_loaded: bool = False) -> Vocabulary:
     try:
         with understanding(name):
-            return read_vocabulary(content)
+            return read_vocabulary(content, is_loaded=is_loaded)
     except Unsupported as setting:
         raise ModelError(f"{name} uses {setting}, which is not supported.") from None
 
@@ -27,7 +27,7 @@ def read_transformers(tokenizer: Any) -> Model:
         raise ModelError(
             f"{type(tokenizer).__name__} is not backed by the tokenizers library. Name its folder or Hub id instead."
         )
-    vocabulary = vocabulary_in(json.loads(tokenizer.backend_tokenizer.to_str()), name)
+    vocabulary = vocabulary_in(json.loads(tokenizer.backend_tokenizer.to_str()), name, is_loaded=True)
     with understanding(name):
         lists = {
             "extra_special_tokens": tokenizer.all_special_tokens,

@@ -77,6 +77,13 @@ def test_a_token_made_special_after_loading_is_protected(tmp_path, key):
     assert WORD_ID not in promptkit.load(live).build_prompt([user(WORD)]).ids
 
 
+@pytest.mark.slow
+def test_a_loaded_unigram_tokenizer_breaks_ties_as_it_does_itself():
+    live = AutoTokenizer.from_pretrained("google/flan-t5-small")
+    tokenizer, texts = promptkit.load(live).tokenizer, [sign * count for sign in "-.*0" for count in range(1, 40)]
+    assert [tokenizer.encode(text, add_special=True) for text in texts] == [live.encode(text) for text in texts]
+
+
 def test_the_id_that_a_config_calls_special_is_protected_under_the_files_own_name(tmp_path):
     small(tmp_path, {"added_tokens_decoder": {str(WORD_ID): entry("<|other|>")}})
     assert WORD_ID not in promptkit.load(tmp_path).build_prompt([user(WORD)]).ids
