@@ -46,16 +46,21 @@ def first_bytes(path: Path) -> bytes:
 
 
 def read_text(path: Path, max_bytes: int = _MAX_FILE_BYTES) -> str:
+    return _decoded(path, max_bytes).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _decoded(path: Path, max_bytes: int) -> str:
+    """With its line ends as they are, which spares a large JSON file a pass."""
     first_bytes(path)
     with reading(path):
         if path.stat().st_size > max_bytes:
             raise ModelError(f"{path} is larger than {max_bytes >> 20} MB, so it is no tokenizer file.")
-        return path.read_text(encoding="utf-8-sig")
+        return path.read_bytes().decode("utf-8-sig")
 
 
 def read_json(path: Path) -> dict[str, Any]:
     try:
-        content = json.loads(read_text(path))
+        content = json.loads(_decoded(path, _MAX_FILE_BYTES))
     except (ValueError, RecursionError) as error:
         raise ModelError(f"{path} is not valid JSON ({error}). It may be truncated: fetch it again.") from error
     if not isinstance(content, dict):
