@@ -13,6 +13,8 @@ from promptkit.reply.parser import ReplyParser
 from tests import material
 from tests.chats import HI, ROUND_TRIP, assistant, result, system, user
 from tests.models import builder, fitted, reference_ids, transformers_text
+from tests.prompt.test_images import image
+from tests.prompt.test_images import model as vision_model
 from tests.prompt.test_masks import needed_tools
 from tests.render.test_histories import ALL_TEMPLATES, NEMO, PARALLEL, TOOL_TEMPLATES, TOOLS, in_order, model_for, sweep
 
@@ -308,3 +310,43 @@ def test_a_damaged_state_is_refused():
     for change in damage:
         with pytest.raises(MessageError, match="state"):
             print(change, builder("smol").restore(state | change))
+
+
+def test_a_state_of_version_1_opens():
+    model, more = builder("smol"), "\n<|im_start|>user\nMore<|im_end|>\n<|im_start|>assistant\n"
+    first = reference_ids(
+        "smol", "<|im_start|>system\nS<|im_end|>\n<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n"
+    )
+    ids = first + HELLO + reference_ids("smol", more)
+    own = model.conversation(HI).to_dict()
+    state = {
+        "version": 1,
+        **{key: own[key] for key in ("vocabulary", "template")},
+        "messages": [system("S"), *HI, assistant("hello"), user("More")],
+        "options": {"sealed": True},
+        "trusted": [{"path": ["messages", 0, "content"], "pieces": [{"text": "S", "trusted": True}]}],
+        "ids": [*ids, 2797],
+        "logprobs": [None] * len(ids) + [-0.5],
+        "turns": [{"message": 2, "start": len(first), "end": len(first) + 3}],
+        "open_turn": {"start": len(ids), "repair": False},
+        **{key: [] for key in ("injections", "notes", "dropped", "images", "needed")},
+        "context": [0, 1, 2, 3],
+    }
+    chat = model.restore(state)
+    assert (chat.to_dict(), type(chat.messages[0]["content"])) == (state, Trusted)
+    assert chat.add_generated(HELLO[1:]).content == "hello"
+    chat.add_messages([user("More")])
+    assert chat.ids == ids + HELLO + reference_ids("smol", more)
+
+
+def test_the_spans_of_images_count_from_the_start_of_the_conversation(tmp_path):
+    vision, oracle = vision_model(tmp_path)
+    real = [user([image(56, 56)])]
+    chat = vision.conversation(real, expand_images=True)
+    for step in range(4):
+        chat.add_generated(oracle.encode("One.<|im_end|>").ids)
+        real += [assistant("One."), user([image(56, 112 + 28 * step)])]
+        chat.add_messages(real[-1:])
+        chat = stored(vision, chat)
+    whole = vision.build_prompt(real, expand_images=True)
+    assert (chat.ids, chat.prompt.images) == (whole.ids, whole.images)
