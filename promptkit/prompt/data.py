@@ -19,10 +19,8 @@ from promptkit.tokenizer.offsets import offsets
 from promptkit.tokenizer.runs import AFTER_TEXT
 
 _STATE_VERSION = 1
-_STORED = (
-    "text encoded segments injections notes dropped offsets assistant_mask message_indices images view "
-    "tools variables begun_turn ends_in_prefill pad_id fingerprint template_fingerprint"
-).split()
+_FOR_REPLIES = "text tools variables begun_turn ends_in_prefill fingerprint template_fingerprint".split()
+_RESULTS = "encoded segments injections notes dropped offsets assistant_mask message_indices images view pad_id".split()
 
 
 @dataclass(eq=False)
@@ -178,10 +176,14 @@ class PromptData:
 
         return list(map(kind_of, self.ids, self.offsets))
 
+    def for_replies(self) -> "StoredPrompt":
+        """Only what a reply parser reads, which is quick to pickle."""
+        return StoredPrompt({"version": _STATE_VERSION, **{name: getattr(self, name) for name in _FOR_REPLIES}})
+
     def to_state(self) -> dict[str, Any]:
         """Plain values. Where a result cannot be had, its error stands in its place."""
         state: dict[str, Any] = {"version": _STATE_VERSION}
-        for name in _STORED:
+        for name in (*_RESULTS, *_FOR_REPLIES):
             try:
                 state[name] = vars(self.view) if name == "view" else getattr(self, name)
             except (TemplateError, ModelError) as error:
