@@ -1,9 +1,10 @@
 """Checking that a list of merges fits its vocabulary."""
 
 from collections.abc import Container, Sequence
-from itertools import repeat
 
 from promptkit.model.alphabet import ALPHABET
+
+_ALL_BUT_SEPARATORS = bytes(range(1, 256)).replace(b" ", b"")
 
 
 def check_merges(merges: Sequence[str], pieces: Container[str]) -> None:
@@ -11,11 +12,12 @@ def check_merges(merges: Sequence[str], pieces: Container[str]) -> None:
 
     Any other half that is no token is never made, and so changes no id.
     """
-    joined = " ".join(merges)
-    characters = set(ALPHABET if "Ġ" in pieces and "▁" not in pieces else joined) - {" "}
-    lacking = [char for char in characters if char not in pieces and char in joined]
-    are_pairs = joined.count(" ") == 2 * len(merges) - 1
-    if are_pairs and not lacking and all(map(pieces.__contains__, map(str.replace, merges, repeat(" "), repeat("")))):
+    # A loop over some hundred thousand merges would double the time to load, so it runs only if this fails.
+    joined = "\0".join([*merges, ""])
+    are_pairs = joined.encode().translate(None, _ALL_BUT_SEPARATORS) == b" \0" * len(merges)
+    characters = set(ALPHABET if "Ġ" in pieces and "▁" not in pieces else joined)
+    lacking = [char for char in characters - {" ", "\0"} if char not in pieces and char in joined]
+    if are_pairs and not lacking and all(map(pieces.__contains__, joined.replace(" ", "").split("\0")[:-1])):
         return
     for merge in merges:
         halves = ((merge[:at], merge[at + 1 :]) for at, char in enumerate(merge[:1000]) if char == " ")

@@ -6,6 +6,7 @@ The file is one protocol buffer, whose field numbers are those of `sentencepiece
 import math
 import re
 import struct
+from array import array
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -109,7 +110,7 @@ def _vocabulary(pieces: list[_Piece], trainer: Fields, normalizer: Fields) -> Vo
     controls = {token.text.encode(): token.id for token in added}
     bos_id = controls.get(_get(trainer, _BOS_PIECE, b"<s>"))
     unknown_id = next(token for token, piece in enumerate(pieces) if piece.type == _UNKNOWN)
-    scores = tuple(piece.score for piece in pieces)
+    scores = tuple(map(_score, pieces))
     lowest = min((piece.score for piece in pieces if piece.type == _NORMAL), default=0.0)
 
     has_prefix, removes_spaces = bool(_get(normalizer, _ADDS_PREFIX, 1)), bool(_get(normalizer, _REMOVES_SPACES, 1))
@@ -130,6 +131,13 @@ def _vocabulary(pieces: list[_Piece], trainer: Fields, normalizer: Fields) -> Vo
         eos_id=controls.get(_get(trainer, _EOS_PIECE, b"</s>")),
         leading_ids=() if bos_id is None else (bos_id,),
     )
+
+
+def _score(piece: _Piece) -> float:
+    """A user-defined piece beats any others, whose scores are negative, and a longer one beats shorter ones."""
+    if piece.type != _USER_DEFINED:
+        return piece.score
+    return array("f", [0.1 * (len(piece.text.encode()) - 1)])[0]
 
 
 def _check(pieces: list[_Piece], byte_fallback: bool) -> None:

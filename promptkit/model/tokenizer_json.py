@@ -36,6 +36,7 @@ from promptkit.spelling import LONE_SURROGATE
 Json = dict[str, Any]
 
 _BEHAVIORS = ("Isolated", "Removed", "Contiguous", "MergedWithPrevious", "MergedWithNext")
+_MATCHING_FLAGS = ("lstrip", "rstrip", "single_word")
 _DECODERS = ("ByteLevel", "ByteFallback", "Fuse", "Metaspace", "Replace", "Strip")
 
 
@@ -77,7 +78,7 @@ def read_vocabulary(content: Json, is_loaded: bool = False) -> Vocabulary:
     leading, trailing = _framing_ids(content.get("post_processor"))
     return replace(
         vocabulary,
-        added=_added_tokens(content.get("added_tokens") or [], vocabulary),
+        added=_added_tokens(content.get("added_tokens", []), vocabulary),
         prepend=prepend,
         normalizers=normalizing,
         pre_tokenizers=tuple(steps),
@@ -91,8 +92,8 @@ def _bpe(model: Json) -> Vocabulary:
         if model.get(setting):
             raise Unsupported(f"the BPE setting {setting}")
     pieces, listed = _pieces(model["vocab"]), model["merges"]
-    if not isinstance(listed, list):
-        raise ValueError("model.merges must be a list")
+    if not isinstance(listed, list) or len(set(map(type, listed))) > 1:
+        raise ValueError("model.merges must be a list of texts, or of pairs")
     merges = tuple(listed if listed and isinstance(listed[0], str) else map(" ".join, listed))
     check_merges(merges, pieces)
     return Vocabulary(
@@ -158,11 +159,15 @@ def _flag(setting: Json, name: str, default: bool = False) -> bool:
 
 def _added_tokens(entries: list[Json], vocabulary: Vocabulary) -> tuple[AddedToken, ...]:
     """`tokenizers` passes over the ids that the file gives these, and counts on from its vocabulary's size."""
+    if not isinstance(entries, list):
+        raise ValueError("added_tokens must be a list")
     pieces = vocabulary.pieces
     size = following = len(vocabulary.kind.scores if isinstance(vocabulary.kind, Unigram) else pieces)
     tokens: dict[str, AddedToken] = {}
     for entry in entries:
         token = added_token(entry, entry["id"])
+        if not all(type(entry.get(flag, False)) is bool for flag in ("special", "normalized", *_MATCHING_FLAGS)):
+            raise ValueError(f"the flags of the added token {token.text!r:.80} must be true or false")
         if token.text:
             number = tokens[token.text].id if token.text in tokens else pieces.get(token.text, following)
             following += number == following and token.text not in pieces
@@ -178,7 +183,7 @@ def added_token(entry: Json, token: int) -> AddedToken:
     if LONE_SURROGATE.search(entry["content"]):
         raise ValueError(f"the added token {entry!r:.100} is not valid Unicode")
     special = bool(entry.get("special"))
-    flags = {flag: bool(entry.get(flag)) for flag in ("lstrip", "rstrip", "single_word")}
+    flags = {flag: bool(entry.get(flag)) for flag in _MATCHING_FLAGS}
     return AddedToken(token, entry["content"], special, bool(entry.get("normalized", not special)), **flags)
 
 

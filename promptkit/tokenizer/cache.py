@@ -1,7 +1,6 @@
 """Remembered encodings, bounded in bytes."""
 
 from collections.abc import Callable, Sequence
-from sys import getsizeof
 
 from promptkit.bounded import BoundedDict
 
@@ -21,5 +20,5 @@ class IdCache(BoundedDict[str, Ids]):
 
     def __missing__(self, text: str) -> Ids:
         ids = self._encode(text)
-        self.remember(text, ids, getsizeof(text) + _ID_BYTES * len(ids) + _ENTRY_BYTES)
+        self.remember(text, ids, text.__sizeof__() + _ID_BYTES * len(ids) + _ENTRY_BYTES)
         return ids

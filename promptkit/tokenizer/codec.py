@@ -62,7 +62,7 @@ class Codec:
         # A chat repeats its history, so remembering whole runs makes a new turn cost only its new text.
         self._run_cache = IdCache(self._encode_as_text, _RUN_CACHE_BYTES)
         self._control_ids = {token.text: (token.id,) for token in tokens}
-        self._has_space_prefix = self.vocabulary.has_space_prefix
+        self._place_matters = self.runs.place_matters
         self._any_has_flags = any(map(self._has_flags, tokens))
 
     @classmethod
@@ -99,7 +99,7 @@ class Codec:
         return engine
 
     def _has_flags(self, token: AddedToken) -> bool:
-        bears_on_prefix = token.inline or (token.normalized and self._has_space_prefix)
+        bears_on_prefix = token.inline or (token.normalized and self._place_matters)
         return token.lstrip or token.rstrip or token.single_word or bears_on_prefix
 
     def _takes_prefix(self, token: AddedToken) -> bool:
@@ -145,7 +145,7 @@ class Codec:
         encoded[1::2] = map(self._control_ids.__getitem__, parts[1::2])
         if respelled or self._any_has_flags:
             encoded[::2] = self.encode_runs(parts, place, respelled)
-        elif self._has_space_prefix:
+        elif self._place_matters:
             encoded[0] = self._encode_run(parts[0], place)
             encoded[2::2] = map(self._run_cache.__getitem__, parts[2::2])
         else:
@@ -178,7 +178,7 @@ class Codec:
             place = AFTER_NORMALIZED_TOKEN if token.normalized or token.inline else AFTER_TOKEN
 
     def _encode_run(self, run: str, place: int, strip_start: bool = False, end: int = BEFORE_END) -> Ids:
-        if strip_start or end != BEFORE_END or (place != AFTER_TOKEN and self._has_space_prefix):
+        if strip_start or end != BEFORE_END or (place != AFTER_TOKEN and self._place_matters):
             return self._encode_as_text(run, place, strip_start, end)
         return self._run_cache[run]
 
@@ -210,4 +210,6 @@ class Codec:
     @property
     def drops_leading_space(self) -> bool:
         """Byte-level decoders keep the space that their encoder added."""
-        return (self._has_space_prefix and not self.lexicon.byte_level) or self.lexicon.word_pieces is not None
+        return (
+            self.vocabulary.has_space_prefix and not self.lexicon.byte_level
+        ) or self.lexicon.word_pieces is not None

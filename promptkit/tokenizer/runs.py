@@ -4,7 +4,16 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
-from promptkit.model.description import AddedToken, Prefix, PreTokenizer, Replace, Split, Vocabulary
+from promptkit.model.description import (
+    AddedToken,
+    Prefix,
+    PreTokenizer,
+    Replace,
+    ReplacePattern,
+    Split,
+    Unigram,
+    Vocabulary,
+)
 from promptkit.spelling import WHITE_SPACE, any_of
 from promptkit.tokenizer.cache import Ids
 from promptkit.tokenizer.engine import Engine
@@ -23,7 +32,7 @@ BEFORE_END = 0
 BEFORE_STRIPPING_TOKEN = 1
 BEFORE_TEXT = 2
 
-_MORE_TEXT = "\uffff"  # a noncharacter, which no normalizer touches
+_MORE_TEXT = "\uffff"  # a noncharacter, which stands for the text around a run and which no normalizer touches
 _WORD_CHARACTER = Pattern(r"[\w\u200c\u200d]")
 
 
@@ -83,11 +92,14 @@ class RunEncoder:
         self._edits, _ = divide_steps(vocabulary)
         self._raw = _AddedTokens({token.text: token for token in ordinary if not (token.normalized or token.inline)})
         normalized = {self._normalize(self._prepend + token.text): token for token in ordinary if token.normalized}
-        normalized |= {token.text: token for token in ordinary if token.inline}
+        if not isinstance(vocabulary.kind, Unigram):  # which weighs them against its other pieces
+            normalized |= {token.text: token for token in ordinary if token.inline}
         self._normalized = _AddedTokens(normalized)
         has_flags = any(token.lstrip or token.rstrip or token.single_word for token in ordinary)
-        self._is_simple = not (has_flags or normalized or self._edits or vocabulary.prepend)
-        self._ids = {token.text: token.id for token in ordinary}
+        self.place_matters = vocabulary.has_space_prefix or ReplacePattern in map(type, vocabulary.normalizers)
+        """A pattern may look for the start of the text."""
+        self._is_simple = not (has_flags or normalized or self._edits or self.place_matters)
+        self._ids = {token.text: token.id for token in ordinary if not token.inline}
         self._cut = re.compile(f"({any_of(self._ids).pattern})").split
 
     def encode(self, text: str, place: int, strip_start: bool = False, end: int = BEFORE_END) -> Ids:
@@ -118,8 +130,10 @@ class RunEncoder:
         for raw, raw_token in self._raw.split(text, strip_start, end == BEFORE_STRIPPING_TOKEN):
             more = _MORE_TEXT if end == BEFORE_TEXT and raw_token is None else ""
             if raw or more:
-                prepend = self._prepend if place <= AFTER_TOKEN else ""
-                normal = self._normalize(prepend + raw + more).removesuffix(more)
+                if place <= AFTER_TOKEN:
+                    normal = self._normalize(self._prepend + raw + more).removesuffix(more)
+                else:
+                    normal = self._normalize(_MORE_TEXT + raw + more).removeprefix(_MORE_TEXT).removesuffix(more)
                 for stretch, token in self._normalized.split(normal, False, False):
                     yield stretch and self._edit(stretch, place), token
                     place = AFTER_NORMALIZED_TOKEN
