@@ -1,6 +1,8 @@
+import json
 import struct
 import tracemalloc
 import warnings
+from contextlib import suppress
 
 import gguf
 import pytest
@@ -11,7 +13,7 @@ import promptkit
 from promptkit.model.gguf_header import read_fields
 from tests import material
 from tests.chats import HI
-from tests.models import write_gguf
+from tests.models import gguf_values, llama_ids, reference, write_gguf
 
 TINY = {
     "model": "llama",
@@ -23,6 +25,9 @@ TINY = {
     "tokenizer.chat_template": "{{ bos_token }}{{ messages[0].content }}",
 }
 TINY_BPE = TINY | {"model": "gpt2", "pre": "gpt-2", "merges": ["H i"], "add_space_prefix": False}
+TINY_UNIGRAM = TINY | {"model": "t5", "unknown_token_id": 0, "remove_extra_whitespaces": True}
+TINY_WORD_PIECE = TINY | {"model": "bert", "unknown_token_id": 0}
+TINY_RWKV = {"model": "rwkv", "tokens": [repr(bytes([byte]))[2:-1] for byte in range(256)]}
 
 
 def test_reads_what_the_gguf_package_reads():
@@ -87,6 +92,8 @@ def test_a_bad_file_is_refused_with_its_cause(tmp_path, content, cause):
         ({"add_space_prefix": "yes"}, "add_space_prefix"),
         ({"remove_extra_whitespaces": True}, "remove_extra_whitespaces"),
         ({"model": "gpt2", "pre": "gpt-2"}, "merges"),
+        (TINY_BPE | {"merges": ["i H"]}, "the merge 'i H'"),
+        (TINY_UNIGRAM | {"precompiled_charsmap": [1, 2, 3]}, "precompiled normalizer"),
         ({"model": "gpt2", "pre": "next-week"}, "next-week"),
     ],
 )
@@ -95,8 +102,24 @@ def test_a_bad_or_unsupported_key_is_named(tmp_path, change, cause):
         promptkit.load(write_gguf(tmp_path / "m.gguf", TINY | change))
 
 
+def test_a_byte_level_vocabulary_takes_no_space_prefix_whatever_its_key_says(tmp_path):
+    smol = json.loads(reference("smol").to_str())["model"]
+    tokens = sorted(smol["vocab"], key=smol["vocab"].get)
+    values = {
+        "pre": "smollm",
+        "tokens": tokens,
+        "merges": list(map(" ".join, smol["merges"])),
+        "add_space_prefix": True,
+    }
+    values |= {"token_type": [3] * 17 + [1] * (len(tokens) - 17), "bos_token_id": 1, "eos_token_id": 2}
+    path = write_gguf(tmp_path / "m.gguf", gguf_values("gpt-2") | values)
+    assert promptkit.load(path).tokenizer.encode("<|im_start|>user", parse_special=True) == [1, 4093]
+    if not material.QUICK:
+        assert llama_ids(path, ["<|im_start|>user"], special=True) == [[1, 4093]]
+
+
 @settings(max_examples=1000)
-@given(values=st.sampled_from([TINY, TINY_BPE]), data=st.data())
+@given(values=st.sampled_from([TINY, TINY_BPE, TINY_UNIGRAM, TINY_WORD_PIECE, TINY_RWKV]), data=st.data())
 def test_a_mutated_file_loads_or_gives_a_model_error(tmp_path, values, data):
     path = write_gguf(tmp_path / "m.gguf", values)
     content = bytearray(path.read_bytes())
@@ -111,3 +134,5 @@ def test_a_mutated_file_loads_or_gives_a_model_error(tmp_path, values, data):
         assert str(path) in str(error)
     else:
         assert isinstance(tokenizer.decode(range(10), special=True), str)
+        with suppress(promptkit.PromptkitError):  # these have tokens for few characters
+            assert max(tokenizer.encode("Hi Hi"), default=0) < tokenizer.vocab_size

@@ -1,5 +1,6 @@
 """A real sample of each kind of vocabulary beyond BPE in `tokenizer.json`, with its oracle."""
 
+import gc
 import random
 import runpy
 import shutil
@@ -61,7 +62,12 @@ def of_sentencepiece(path):
 def of_rwkv():
     package = _wheel("rwkv", "0.8.32") / "rwkv"
     path = package / "rwkv_vocab_v20230424.txt"
-    oracle = runpy.run_path(str(package / "rwkv_tokenizer.py"))["TRIE_TOKENIZER"](path)
+    gc.disable()  # its trie is 150,000 lists of 256, which each collection would walk
+    try:
+        oracle = runpy.run_path(str(package / "rwkv_tokenizer.py"))["TRIE_TOKENIZER"](path)
+    finally:
+        gc.freeze()
+        gc.enable()
     return Sample(path, oracle.encode, oracle.decode)
 
 

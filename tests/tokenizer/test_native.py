@@ -1,0 +1,56 @@
+import fastokens
+import pytest
+
+import promptkit
+from promptkit.tokenizer.id_sets import any_among_many
+from promptkit.tokenizer.runs import RunEncoder
+from tests import material
+from tests.chats import user
+from tests.models import reference_ids
+
+
+@pytest.fixture
+def compilations(monkeypatch):
+    made, real = [], fastokens.Tokenizer
+
+    class Counting:
+        @staticmethod
+        def from_json_str(*arguments, **options):
+            made.append(real.from_json_str(*arguments, **options))
+            return made[-1]
+
+    monkeypatch.setattr(fastokens, "Tokenizer", Counting)
+    return made
+
+
+def test_the_library_is_compiled_once_and_not_for_the_first_prompt(compilations):
+    model = promptkit.load(material.folder("smol"), engine="native")
+    for count, text in ((0, "one"), (1, "two"), (1, "three")):
+        prompt = model.build_prompt([user(text)])
+        assert (prompt.ids, len(compilations)) == (reference_ids("smol", prompt.text), count)
+
+
+def test_a_library_that_fails_leaves_the_work_to_python_and_says_so(monkeypatch):
+    class Failing:
+        @staticmethod
+        def from_json_str(*arguments, **options):
+            raise ValueError("no")
+
+    monkeypatch.setattr(fastokens, "Tokenizer", Failing)
+    with pytest.warns(UserWarning, match="Python's is used"):
+        ids = promptkit.load(material.folder("smol"), engine="native").tokenizer.encode("word " * 3000)
+    assert ids == reference_ids("smol", "word " * 3000)
+
+
+@pytest.mark.parametrize("forged", [0, 2, 16])
+def test_a_control_id_among_very_many_is_refused(monkeypatch, forged):
+    tokenizer = promptkit.load(material.folder("smol"), engine="native").tokenizer
+    monkeypatch.setattr(RunEncoder, "encode", lambda *arguments: [500] * 9000 + [forged, 17])
+    with pytest.raises(promptkit.ModelError, match="Plain text was encoded as the control token"):
+        tokenizer.encode("a")
+
+
+@pytest.mark.parametrize("wanted", [frozenset(), frozenset({0}), frozenset({3, 70_000})])
+@pytest.mark.parametrize("ids", [[0], (3,), [1, 2, 4], [70_000], [69_999, 70_001, 4_000_000]])
+def test_looking_among_many_ids_agrees_with_a_set(wanted, ids):
+    assert any_among_many(wanted, ids) == bool(wanted.intersection(ids))
