@@ -1,14 +1,15 @@
 """One pass over a data set: read, encode, write, and count."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
 
 from promptkit.errors import MessageError, ModelError, PromptkitError
 from promptkit.request.shapes import Json
-from promptkit.training.encoder import EncodedRow, RowEncoder, prompts_of
+from promptkit.training.encoder import CHAT_COLUMNS, PAIR_COLUMNS, EncodedRow, RowEncoder, prompts_of
 from promptkit.training.report import DRAWN_ROWS, to_page
+from promptkit.training.rows import read_example
 from promptkit.training.sources import Record, read_records
 from promptkit.training.summary import Summary
 from promptkit.training.tables import JsonLines, Table, check_targets, draft_of, table_for
@@ -45,6 +46,14 @@ def _chunks(path: Path) -> Iterator[list[Record]]:
         yield chunk
 
 
+def _holds_chats(path: Path) -> bool:
+    with suppress(MessageError):
+        for record in read_records(path) if path.is_file() else ():
+            unread = read_example(record.value(), None, parse_inline=False, drop_nulls=False).unread
+            return {*PAIR_COLUMNS, *CHAT_COLUMNS}.isdisjoint(unread)  # an earlier output may have kept its chats
+    return False
+
+
 class Run:
     def __init__(
         self,
@@ -65,6 +74,8 @@ class Run:
         table_type = table_for(self._target)
         targets = [path for path in (self._target, rejects, report) if path]
         check_targets(self._sources, targets)
+        if len(self._sources) > 1 and _holds_chats(self._target):  # as after `batch *.jsonl`
+            raise MessageError(f"{self._target} holds chats, which the output would replace. Name the output last.")
         with ExitStack() as outer:
             drafts = {path: outer.enter_context(draft_of(path)) for path in targets}
             with ExitStack() as inner:

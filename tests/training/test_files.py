@@ -188,6 +188,14 @@ def test_a_bad_output_is_refused_before_any_work(tmp_path, names, cause):
     assert os.listdir(tmp_path) == ["in.jsonl"]
 
 
+def test_an_input_is_not_taken_for_an_output_that_was_forgotten(tmp_path):
+    *sources, last = (write_lines(tmp_path / f"{name}.jsonl", [{"messages": ROWS[0]}]) for name in "abc")
+    with pytest.raises(promptkit.MessageError, match="holds chats"):
+        write_data_set(encoder(), sources, last)
+    for _ in range(2):
+        write_data_set(encoder(keep=["messages"]), sources, tmp_path / "out.jsonl")
+
+
 def test_the_report_is_one_page_in_which_data_stays_text(tmp_path):
     markup = "<img src=x>"
     rows = [{"messages": [user(markup), assistant("A")], markup: 1}, {markup: 1}, [*HI, assistant("long " * 99)]]
