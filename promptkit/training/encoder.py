@@ -253,6 +253,8 @@ def _account_for(prompts: list[PromptData], request: BuildRequest, trained: list
         counts["turns_without_reasoning"] += len(lost)
     if any(not any(map(messages[index].get, ("content", "tool_calls", *REASONING_KEYS))) for index in trained):
         encoded.notes.append("A trained answer is empty, which teaches the model to say nothing.")
+    if any(message["role"] == "user" and not message.get("content") for message in messages):
+        encoded.notes.append("A user's message is empty.")
     template = prompts[0].model.renderer_for(bool(request.tools), messages).template
     if "strftime_now" in template.names and not request.date:
         counts["dated"] = 1

@@ -31,15 +31,16 @@ def call_of(given: Any, place: str) -> Json:
     return {**({"id": call["id"]} if call.get("id") else {}), "type": "function", "function": function}
 
 
-def with_inline_parsed(message: Json, place: str) -> list[Json]:
-    """The message, or one for each tool result that it wraps."""
+def with_inline_parsed(message: Json, place: str, after_call: bool = False) -> list[Json]:
+    """The message, or one for each tool result that it wraps. Only `after_call` can a user's be results."""
     text = _text_of(message.get("content"))
     if text is None:
         return [message]
     if message["role"] == "assistant":
         return [_answer(message, text, place)]
     text = text.strip()
-    if message["role"] in ("tool", "user") and text.startswith(_RESULT_OPEN) and text.endswith(_RESULT_CLOSE):
+    may_be_results = message["role"] == "tool" or (message["role"] == "user" and after_call)
+    if may_be_results and text.startswith(_RESULT_OPEN) and text.endswith(_RESULT_CLOSE):
         results = _BETWEEN_RESULTS.split(text[len(_RESULT_OPEN) : -len(_RESULT_CLOSE)])
         fields = message if len(results) == 1 and message["role"] == "tool" else {"role": "tool"}
         return [{**fields, "content": result.strip()} for result in results]

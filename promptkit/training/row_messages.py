@@ -31,8 +31,11 @@ class MessageReader:
             message, is_call = self._message(as_object(item, place), place)
             if is_call and messages and _continues(messages[-1], message):
                 messages[-1]["tool_calls"] = [*messages[-1].get("tool_calls", ()), *message["tool_calls"]]
+            elif self._parse_inline:
+                after_call = any(last.get("tool_calls") or last["role"] == "tool" for last in messages[-1:])
+                messages += with_inline_parsed(message, place, after_call)
             else:
-                messages += with_inline_parsed(message, place) if self._parse_inline else [message]
+                messages.append(message)
         return messages
 
     def says(self, role: str, text: Any, column: str) -> list[Json]:

@@ -99,6 +99,7 @@ class _RowReader:
         given = {key: value for key, value in row.items() if value is not None and not _is_nan(value)}
         self._columns = {column_name(key): value for key, value in given.items()} | given
         self._unread = {column_name(key): str(key) for key in given}
+        self._columns.pop("", None)  # it is what _name gives for a column that is absent
         self._drop_nulls = drop_nulls
         self._reader = MessageReader(parse_inline)
         self._notes = self._reader.notes

@@ -1,8 +1,11 @@
 import copy
 import json
+from contextlib import suppress
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import promptkit
 from tests.chats import HI, TOOLS, assistant, system, tool, user
@@ -55,17 +58,19 @@ SAME_CHAT = {
     "llama-factory": {
         "messages": [valued(m["role"], float(m["role"] == "assistant"), text=m["content"]) for m in CHAT]
     },
+    "an unnamed index": {"": "7", "messages": CHAT},
+    "weights as text": {"messages": [{**each, "weight": "1"} if each in CHAT[2::2] else each for each in CHAT]},
     "arrays": {"messages": np.array(CHAT), "tools": None},
 }
 
 
 @pytest.mark.parametrize("name", SAME_CHAT)
 def test_the_same_chat_in_any_shape_gives_the_same_ids(name):
-    given = copy.deepcopy(SAME_CHAT[name])
-    (row,) = encoder()(given)
+    original = copy.deepcopy(SAME_CHAT[name])
+    (row,) = encoder()(original)
     assert row["input_ids"] == expected_ids(CHAT)
     assert trained_text(row) == "A1<|im_end|>A2<|im_end|>"
-    assert repr(given) == repr(SAME_CHAT[name])
+    assert repr(original) == repr(SAME_CHAT[name])
 
 
 FUNCTIONS = [TOOLS[0]["function"]]
@@ -132,7 +137,7 @@ def test_reasoning_parts_reach_the_template():
 
 
 @pytest.mark.parametrize(
-    ("given", "chat"),
+    ("columns", "chat"),
     [
         ({"prompt": CHAT[:4], "completion": CHAT[4:]}, CHAT),
         ({"prompt": CHAT[:4], "completion": "A2"}, CHAT),
@@ -140,8 +145,8 @@ def test_reasoning_parts_reach_the_template():
         ({"system_prompt": "S", "question": "Do\nthis", "response": "A2"}, [CHAT[0], *CHAT[3:]]),
     ],
 )
-def test_only_a_completion_is_trained(given, chat):
-    (row,) = encoder()(given)
+def test_only_a_completion_is_trained(columns, chat):
+    (row,) = encoder()(columns)
     assert (row["input_ids"], trained_text(row)) == (expected_ids(chat), "A2<|im_end|>")
 
 
@@ -267,3 +272,29 @@ def test_inline_blocks_carry_over_to_another_model():
 def test_a_bad_row_names_its_cause(row, cause):
     with pytest.raises(promptkit.MessageError, match=cause):
         encoder(parse_inline=True)(row)
+
+
+def test_a_user_speaks_as_a_tool_only_after_a_call():
+    wrapped = user("<tool_response>1</tool_response>\n<tool_response>2</tool_response>")
+    messages = promptkit.read_row([wrapped, calling("Oslo", "Lima"), wrapped], parse_inline=True)["messages"]
+    assert messages == [wrapped, calling("Oslo", "Lima"), returns("1"), returns("2")]
+
+
+def places_in(value):
+    for key in range(len(value)) if isinstance(value, list) else value if isinstance(value, dict) else ():
+        yield value, key
+        yield from places_in(value[key])
+
+
+@given(
+    st.sampled_from([json.dumps(row) for rows in (SAME_AGENT, SAME_PAIR, {"": ALPACA}) for row in rows.values()]),
+    st.sampled_from([None, 0, 1.5, True, "", "x", "[]", "null", "[1]", "Human:", [], {}, [[]], [{}], [None], HI, GOOD]),
+    st.data(),
+)
+def test_a_damaged_row_gives_ids_or_an_error_of_ours(text, damage, data):
+    row = json.loads(text)
+    holder, key = data.draw(st.sampled_from(list(places_in(row))))
+    holder[key] = damage
+    with suppress(promptkit.PromptkitError):
+        encoded = encoder(parse_inline=True).encode(row)
+        assert encoded.rows or encoded.dropped
