@@ -6,15 +6,13 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, cast, get_args
+from typing import Any, get_args
 
 import click
 
 from promptkit.cli import console
 from promptkit.errors import MessageError
 from promptkit.training.choices import History, Overflow, Shape, Train
-from promptkit.training.data_sets import write_data_set
-from promptkit.training.encoder import RowEncoder, RowOptions
 
 _OUTPUT = click.Path(dir_okay=False, path_type=Path)
 
@@ -59,11 +57,13 @@ def batch(sources: tuple[Path, ...], target: Path, **options: Any) -> None:
     """
     from tqdm import tqdm
 
+    from promptkit.training.data_sets import write_data_set  # the other commands start without it
+
     if options["overflow"] != "drop" and options["max_length"] is None:
         raise MessageError("--overflow says what to do past --max-length. Pass that too.")
     choices = {"model": options.pop("model"), **console.take_loading_options(options)}
     run = {name: options.pop(name) for name in ("workers", "skip_bad", "rejects", "report")}
-    encoder = RowEncoder(console.load_builder(**choices)._model, cast(RowOptions, options))
+    encoder = console.load_builder(**choices).row_encoder(**options)
     size = sum(source.stat().st_size for source in sources)
     with _stopping_cleanly(), tqdm(total=size, unit="B", unit_scale=True, leave=False, disable=None) as progress:
 

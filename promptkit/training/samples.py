@@ -3,7 +3,6 @@
 from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
-from typing import cast
 
 from promptkit.errors import MessageError, PromptTooLongError, TemplateError
 from promptkit.prompt import masks
@@ -118,7 +117,7 @@ def _whole_sample(model: ChatModel, request: BuildRequest, trained: list[int]) -
 
 def count_unstopped(data: PromptData) -> int:
     """How many trained turns before the last end in a token that would not stop the model."""
-    writer = TurnWriter(data.model, cast(BuildRequest, data.request), [])
+    writer = TurnWriter(data.model, data.request, [])
     return sum(_stop_within(data, span, writer) is None for span in (data.trained or ())[:-1])
 
 
