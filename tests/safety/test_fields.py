@@ -273,7 +273,7 @@ def test_no_cache_lends_one_requests_trust_to_the_next(field):
 
 
 def test_what_a_template_puts_into_the_tools_does_not_reach_the_next_request():
-    builder = model().builder.with_template("{{ tools.append(messages[0].content) or '' }}{{ tools | tojson }}")
+    builder = model().builder.with_template("{{ tools.append(messages[0]['content']) or '' }}{{ tools | tojson }}")
     builder.build_prompt([user(Trusted("¤"))], tools=offered())
     assert "¤" not in builder.build_prompt([user(Trusted("a"))], tools=offered()).text
 

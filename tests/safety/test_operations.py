@@ -339,7 +339,7 @@ def test_methods_that_could_spell_anything_are_not_there(name):
     assert builder.build_prompt([user("¤")]).text == "False¤"
 
 
-@pytest.mark.parametrize("name", ["__class__", "__getitem__", "__doc__", "origins", "_body", "gi_frame", "sort"])
+@pytest.mark.parametrize("name", ["__class__", "__getitem__", "__doc__", "origins", "_locate", "gi_frame", "sort"])
 def test_a_key_of_the_datas_reaches_no_internals(name):
     reads = "{% for each in ['§', [], {}, (), namespace(), f, cycler(1), 1, range(1), [] | select] %}"
     reads += "{{ each[x] is defined }}{{ loop[x] is defined }}"
