@@ -9,6 +9,7 @@ from promptkit.reply.grammar.forms import Forms, lead_of, split_blanks
 from promptkit.reply.grammar.notations import GAP, Framing, json_notation, python_notation
 from promptkit.reply.grammar.request import Demands, Tool
 from promptkit.reply.grammar.rules import Budget, Repeat, Rule, Symbol, Symbols, optional
+from promptkit.reply.grammar.schemas import MAX_CHOICES
 from promptkit.reply.grammar.tags import tagged
 from promptkit.reply.grammar.values import compile_schema
 from promptkit.reply.syntax import Arguments, CallId, CallSyntax, Form, JsonCall, Name, TaggedArguments, Text
@@ -22,6 +23,8 @@ class Calls:
         self, syntax: CallSyntax, forms: Forms, tokens: frozenset[str], demands: Demands, budget: Budget
     ) -> None:
         """`tokens` are the spellings that no string may hold."""
+        if len(demands.tools) > MAX_CHOICES:
+            raise MessageError.at("tools", f"are more than the {MAX_CHOICES:,} that a grammar can hold. Offer fewer.")
         self._syntax, self._forms = syntax, forms
         self._framings: list[Framing] = [json_notation(tokens)]
         if isinstance(syntax.body, TaggedArguments):

@@ -71,7 +71,7 @@ class Forms:
     def ending(self) -> Symbols:
         """An engine allows its own end tokens where the grammar is complete, but may not know all of ours."""
         ends: list[Symbols] = [(Token(token),) for token in sorted(self.end_ids)]
-        return (GAP, Rule("end", [(), *ends, *((text,) for text in sorted(self.terminators - self.ids.keys()))]))
+        return (GAP, Rule("end", [(), *ends, *((text, GAP) for text in sorted(self.terminators - self.ids.keys()))]))
 
 
 def _loosened(text: str) -> Symbol:

@@ -30,6 +30,8 @@ class Notation:
 class Framing(Protocol):
     values: Notation
     keys: tuple[Quoting, ...]
+    repeats_keys: bool
+    """Whether a value's closing tag has its key again."""
 
     def around(self, kind: str, entries: Rule | None) -> Symbols:
         """A whole "object" or "array". None stands for no entries."""
@@ -44,6 +46,7 @@ class Brackets:
 
     values: Notation
     keys: tuple[Quoting, ...]
+    repeats_keys: bool = False
 
     def around(self, kind: str, entries: Rule | None) -> Symbols:
         opener, closer = "{}" if kind == "object" else "[]"

@@ -8,7 +8,7 @@ from promptkit.errors import MessageError
 Ranges = tuple[tuple[int, int], ...]
 """Code points, as ascending ranges with both ends included."""
 
-_MAX_STEPS = 1_000_000
+_MAX_STEPS = 500_000
 
 
 @dataclass(frozen=True, slots=True)

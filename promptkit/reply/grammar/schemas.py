@@ -29,6 +29,8 @@ _BEYOND_GRAMMARS = frozenset(
 _CONSTRAINTS = _BEYOND_GRAMMARS.union(*KEYWORDS.values(), ["type", "enum", "const", "format"])
 _TYPE_NAMES = {dict: "object", list: "array", str: "string", float: "number", int: "integer", bool: "boolean"}
 _MAX_COUNT = 10**9
+_MAX_PLACE_LENGTH = _MAX_ELEMENTS = 2000
+_MAX_READINGS = 4000
 MAX_CHOICES = 1000
 
 
@@ -38,10 +40,14 @@ class Node:
 
     place: str
     value: Any = field(compare=False)
+    constant: str = ""
+    """Set in a schema that was made up for a constant, and so shares its place."""
 
     def __getitem__(self, key: str | int) -> "Node":
         step = f".{key}" if isinstance(key, str) and key.lstrip("$").isidentifier() else f"[{json.dumps(key)}]"
-        return Node(self.place + step, self.value[key])
+        if len(self.place) + len(step) > _MAX_PLACE_LENGTH:
+            raise MessageError.at(self.place, "is nested too deeply, or has a key that is too long. Simplify it.")
+        return Node(self.place + step, self.value[key], self.constant)
 
     def checked(self, kind: Any, description: str) -> Any:
         if not isinstance(self.value, kind) or (isinstance(self.value, bool) and kind is not bool):
@@ -49,7 +55,9 @@ class Node:
         return self.value
 
     def elements(self) -> list["Node"]:
-        return [self[at] for at in range(len(self.checked(list, "a list")))]
+        if len(self.checked(list, "a list")) > _MAX_ELEMENTS:
+            raise MessageError.at(self.place, f"has more than {_MAX_ELEMENTS:,} entries. Simplify it.")
+        return [self[at] for at in range(len(self.value))]
 
     def number(self) -> float:
         number: float = self.checked(int | float, "a number")
@@ -82,6 +90,11 @@ class Clause:
 
     def counts(self, least: str, most: str) -> tuple[int, int | None]:
         return max(map(Node.count, self.each(least)), default=0), min(map(Node.count, self.each(most)), default=None)
+
+    @cached_property
+    def size(self) -> int:
+        lists = (value for node in self.nodes for value in node.value.values() if isinstance(value, list | dict))
+        return len(self.nodes) + sum(map(len, lists))
 
     @cached_property
     def types(self) -> list[str]:
@@ -223,7 +236,7 @@ class Schema:
         if ours == [Clause(())]:
             self.budget.spend(1 + len(theirs))
             return theirs
-        self.budget.spend(sum(4 + len(one.nodes) + len(other.nodes) for one in ours for other in theirs))
+        self.budget.spend(sum(4 + one.size + other.size for one in ours for other in theirs))
         pairs = (Clause(tuple(dict.fromkeys(one.nodes + other.nodes))) for one in ours for other in theirs)
         return list(dict.fromkeys(pairs))
 
@@ -271,8 +284,9 @@ class Schema:
                 for key, inner in _children(clause):
                     totals[key] = totals.get(key, 0) + self._width(inner)
             unnamed = totals.pop(None, 0)
-            self._widths[nodes] = max(len(clauses), unnamed + max(totals.values(), default=0))
-            if self._widths[nodes] > MAX_CHOICES:
+            here = sum(1 + len(each.keys) - len(each.required) for each in clauses if "object" in each.types) or 1
+            self._widths[nodes] = max(here, unnamed + max(totals.values(), default=0))
+            if self._widths[nodes] > _MAX_READINGS:
                 raise MessageError.at(
                     nodes[0].place, "nests so many options which start alike that an engine would stall. Simplify it."
                 )

@@ -32,6 +32,7 @@ from promptkit.reply.grammar.rules import (
     ranges_of,
     without,
 )
+from promptkit.spelling import LONE_SURROGATE
 
 Escapes = Literal["json", "python", "html", "none"]
 
@@ -68,7 +69,7 @@ class Quoting:
 
     def literal(self, text: str) -> str | None:
         """What stands between the quotes, or None if `text` cannot be written."""
-        if self.pattern and not re.fullmatch(self.pattern, text):
+        if LONE_SURROGATE.search(text) or (self.pattern and not re.fullmatch(self.pattern, text)):
             return None
         written = text.translate(str.maketrans(self._replacements))
         squeezed = AT_START + "".join(written.split())

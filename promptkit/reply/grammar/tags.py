@@ -32,7 +32,7 @@ class Tags:
 
     def __init__(self, body: TaggedArguments, forms: Forms, values: Notation, is_nested: bool = False) -> None:
         self._body, self._forms, self._is_nested = body, forms, is_nested
-        self.values = values
+        self.values, self.repeats_keys = values, Key() in body.value_end
         self._kinds = body.values.kinds if isinstance(body.values, BareValues) else ()
         closers = [node.text[0] for key, node in pairwise(body.next_key) if key == Key() and isinstance(node, Text)]
         punctuation = _PUNCTUATION if isinstance(body.values, LiteralValues) else ""

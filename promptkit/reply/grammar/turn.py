@@ -70,7 +70,7 @@ class _Turn:
         if syntax.call_ends_reasoning:
             thought.alternatives.append((self._thought, self._first_calls))
         ways: list[Symbols] = [(thought,)] if syntax.starts_in_reasoning else [(GAP, answer)]
-        if syntax.reasoning_open and not (syntax.starts_in_reasoning or self._header_closes_reasoning()):
+        if syntax.reasoning_open and not syntax.starts_in_reasoning and self._may_reason():
             ways.append((GAP, *symbols(syntax.reasoning_open), thought))
         return Rule("turn", [(Rule("blocks", ways), *self._forms.ending())])
 
@@ -98,10 +98,11 @@ class _Turn:
             rule.alternatives.append((*self._forms.symbols(syntax.reasoning_close), GAP, self._first_calls))
         return rule
 
-    def _header_closes_reasoning(self) -> bool:
-        """So do those of some templates, when thinking is turned off."""
-        syntax = self._syntax
-        return not syntax.content_opens and lead_of(syntax.header).endswith(lead_of(syntax.reasoning_close))
+    def _may_reason(self) -> bool:
+        """Not if the header closes the reasoning, as when thinking is off, nor if closing it would end the reply."""
+        syntax, close = self._syntax, lead_of(self._syntax.reasoning_close)
+        is_closed = not syntax.content_opens and lead_of(syntax.header).endswith(close)
+        return not is_closed and not any(terminator in close for terminator in self._forms.terminators)
 
     def _signals(self) -> Iterator[str]:
         """What would make the parser leave free text."""

@@ -1,6 +1,7 @@
 """The values that a schema allows, as rules. All that they match is valid, though not all that is valid matches."""
 
 import json
+import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -27,6 +28,10 @@ _MAX_KEYS = 2000
 def compile_schema(root: Node, strict: bool, notation: Notation | list[Framing], budget: Budget) -> Rule:
     """Given framings and no whole notation, the schema is of a call's arguments, which are an object."""
     budget.place = root.place
+    try:
+        root = Node(root.place, json.loads(json.dumps(root.value)))  # no tuples, subclasses or keys that are not text
+    except (TypeError, ValueError, RecursionError) as error:
+        raise MessageError.at(root.place, f"must be a JSON Schema, as plain data: {error}.") from None
     schema = Schema(root, strict, budget)
     try:
         if isinstance(notation, Notation):
@@ -71,7 +76,7 @@ class _Values:
 
     def _unlisted(self, clause: Clause, kind: str, notation: Notation, strings: Sequence[Quoting]) -> Iterator[Symbols]:
         if kind == "string":
-            yield from (quoting.around(self._text(clause, quoting)) for quoting in strings)
+            yield from (each.around(self._text(clause, each, is_spare=at > 0)) for at, each in enumerate(strings))
         elif kind in ("number", "integer"):
             yield (self._number(clause, kind == "integer"),)
         elif kind in ("boolean", "null"):
@@ -92,10 +97,10 @@ class _Values:
         elif kind in ("boolean", "null"):
             yield from ((words[(True, False, None).index(value)],) for value in values for words in notation.words)
         elif kind in ("number", "integer"):
-            yield (one_of(map(json.dumps, values)),)
+            yield (one_of(json.dumps(value) for value in values if abs(value) < math.inf),)
         else:
             for value in values:
-                node = Node(f"{self._schema.root.place}: {json.dumps(value)}", _schema_of(value))
+                node = Node(clause.nodes[0].place, _schema_of(value), json.dumps(value))
                 yield from self._unlisted(Clause((node,)), kind, notation, strings)
 
     def _allowed(self, clause: Clause, kind: str) -> list[Any]:
@@ -110,8 +115,8 @@ class _Values:
             return [value for value, text in zip(values, texts, strict=True) if matches(others, text, self._budget)]
         return values
 
-    def _text(self, clause: Clause, quoting: Quoting, given: Sequence[Machine] = ()) -> Rule:
-        """Constraints that cannot be had together are given up one by one: the length first."""
+    def _text(self, clause: Clause, quoting: Quoting, given: Sequence[Machine] = (), is_spare: bool = False) -> Rule:
+        """Constraints that cannot be had together are given up one by one, unless another quoting can serve."""
         patterns = [(node, node.checked(str, "a string")) for node in clause.each("pattern")]
         patterns += [(node, FORMATS[node.value]) for node in clause.each("format") if str(node.value) in FORMATS]
         machines = [(node, machine) for node, pattern in patterns if (machine := self._matching(node, pattern))]
@@ -121,14 +126,14 @@ class _Values:
                 wanted = [*given, *(machine for _, machine in machines)]
                 return constrained(quoting, wanted, least, most, self._budget, self._schema.strict)
             except Unenforceable as reason:
+                if is_spare or not (machines or least or most is not None):
+                    return Rule("nothing")
                 if most is not None:
                     culprit, most = clause.each("maxLength")[0], None
                 elif least:
                     culprit, least = clause.each("minLength")[0], 0
-                elif machines:
-                    culprit, _ = machines.pop()
                 else:
-                    return Rule("nothing")
+                    culprit, _ = machines.pop()
                 self._schema.give_up(culprit, str(reason))
         return any_text(quoting)
 
@@ -169,7 +174,8 @@ class _Values:
             return framing.entry(is_first, None, partial(self.value, nodes, framing.values))
 
         more = None if most is None else most - len(first)
-        rest = Rule("items", [(Repeat(Rule("item", [item(False, other)]), max(least - len(first), 0), more),)])
+        another = Rule("item", [] if more == 0 else [item(False, other)])
+        rest = Rule("items", [(Repeat(another, max(least - len(first), 0), more),)])
         for at in reversed(range(len(first))):
             rest = Rule("items", [(*item(at == 0, first[at]), rest), *([()] if at >= max(least, 1) else [])])
         return rest if first else Rule("nothing"), least == 0
@@ -188,7 +194,7 @@ class _Values:
             self._schema.give_up(clause.each("propertyNames")[0], "the object has named properties too")
 
         def member(name: str, key: Rule, nodes: Nodes) -> Member:
-            self._budget.spend(12 + len(name) // 8)
+            self._budget.spend(12 + len(name) // 8 + len(clause.nodes))
             value = partial(self.value, nodes, framing.values)
             return Member(name, name in required, framing.entry(True, key, value), framing.entry(False, key, value))
 
@@ -208,6 +214,9 @@ class _Values:
         return Rule("key", ways)
 
     def _other_key(self, clause: Clause, framing: Framing) -> Rule:
+        if framing.repeats_keys:
+            reason = "this template writes each key twice, and a grammar can repeat only those that the schema names"
+            self._schema.give_up(next(iter(clause.nodes), self._schema.root), reason)
         given = [other_than(clause.keys)] if clause.keys else []
         rule = Rule("key")
         for names in self._schema.clauses(tuple(clause.each("propertyNames"))):
