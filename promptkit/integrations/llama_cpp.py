@@ -1,9 +1,6 @@
 """A chat handler for llama-cpp-python: `llama.chat_handler = ChatHandler()`."""
 
-import json
 import random
-import time
-import uuid
 from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
@@ -16,9 +13,12 @@ import llama_cpp
 from promptkit.chat.builder import PromptBuilder
 from promptkit.chat.loading import load
 from promptkit.errors import MessageError, PromptTooLongError
-from promptkit.prompt.prompt import Prompt
+from promptkit.prompt.prompt import Prompt, data_of
+from promptkit.reply.grammar.request import needs_grammar
+from promptkit.reply.openai import Completion, choice, usage
+from promptkit.reply.parser import ReplyParser
 from promptkit.reply.results import Delta
-from promptkit.request.options import Options, check_names
+from promptkit.request.options import Options, check_names, read_flag
 
 __all__ = ["ChatHandler"]
 
@@ -26,7 +26,7 @@ _SAMPLING = (
     "top_k top_p min_p typical_p repeat_penalty frequency_penalty presence_penalty mirostat_mode mirostat_tau "
     "mirostat_eta grammar"
 ).split()
-_HANDLED = ("temperature", "logits_processor", "logit_bias", "response_format")
+_HANDLED = ("temperature", "logits_processor", "logit_bias")
 # llama-cpp-python takes tfs_z and does nothing with it.
 _NEUTRAL = {"tfs_z": 1.0, "logprobs": False, "top_logprobs": 0, "functions": [], "n": 1}
 
@@ -35,10 +35,20 @@ class ChatHandler:
     """Makes `create_chat_completion` use promptkit's ids, EOG set and reply parser.
 
     `options` are those of `build_prompt`. By default, the builder is loaded from the model's own file.
+    `repair` is the reply parser's. `parallel_tool_calls` is here because `create_chat_completion` does not take it.
     """
 
-    def __init__(self, builder: PromptBuilder | None = None, **options: Unpack[Options]) -> None:
+    def __init__(
+        self,
+        builder: PromptBuilder | None = None,
+        *,
+        repair: bool = False,
+        parallel_tool_calls: bool | None = None,
+        **options: Unpack[Options],
+    ) -> None:
         check_names(options)
+        self._repair = read_flag("repair", repair)
+        self._parallel_tool_calls = parallel_tool_calls
         self._builder = builder
         self._options = options
         self._loaded: WeakKeyDictionary[Any, PromptBuilder] = WeakKeyDictionary()
@@ -50,6 +60,8 @@ class ChatHandler:
         messages: list[Any],
         tools: list[Any] | None = None,
         tool_choice: Any = None,
+        parallel_tool_calls: bool | None = None,
+        response_format: Any = None,
         stream: bool = False,
         stop: str | list[str] | None = None,
         max_tokens: int | None = None,
@@ -57,10 +69,6 @@ class ChatHandler:
         model: str | None = None,
         **arguments: Any,
     ) -> Any:
-        if tool_choice not in (None, "auto", "none"):
-            raise MessageError(
-                f"tool_choice={tool_choice!r} cannot be honoured, since no call is forced. Use 'auto' or 'none'."
-            )
         sampling = _sampling(arguments, llama.n_vocab())
         if self._builder is None and llama not in self._loaded:
             self._loaded[llama] = load(llama)
@@ -68,23 +76,34 @@ class ChatHandler:
         options: Options = {**self._options}
         if tools is not None or tool_choice == "none":
             options["tools"] = None if tool_choice == "none" else tools
-        completion = _Completion(llama, builder, builder.build_prompt(messages, **options), stop, model)
+        prompt = builder.build_prompt(messages, **options)
+        demands = {
+            "tool_choice": tool_choice,
+            "parallel_tool_calls": self._parallel_tool_calls if parallel_tool_calls is None else parallel_tool_calls,
+            "response_format": response_format,
+        }
+        if needs_grammar(data_of(prompt).tools, **demands):
+            if "grammar" in sampling:
+                raise MessageError(
+                    "grammar cannot be honoured together with response_format, tool_choice or strict tools. Pass one."
+                )
+            sampling["grammar"] = llama_cpp.LlamaGrammar.from_string(builder.grammar(prompt, **demands), verbose=False)
+        completion = _Completion(llama, prompt, builder.reply_parser(prompt, stop=stop, repair=self._repair), model)
         deltas = completion.run(max_tokens, seed, sampling)
         return completion.chunks(deltas) if stream else completion.whole(deltas)
 
 
 class _Completion:
-    def __init__(self, llama: Any, builder: PromptBuilder, prompt: Prompt, stop: Any, model: str | None) -> None:
+    def __init__(self, llama: Any, prompt: Prompt, parser: ReplyParser, model: str | None) -> None:
         if len(prompt) >= llama.n_ctx():
             raise PromptTooLongError(
                 f"The prompt needs {len(prompt)} tokens, and the context holds {llama.n_ctx()} with the reply. "
                 "Raise n_ctx, or pass max_prompt_tokens to the handler.",
                 needed=len(prompt),
             )
-        self._llama, self._ids = llama, prompt.ids
-        self._parser = builder.reply_parser(prompt, stop=stop)
+        self._llama, self._ids, self._parser = llama, prompt.ids, parser
         self._sampled = 0
-        self._head = {"id": f"chatcmpl-{uuid.uuid4()}", "created": int(time.time()), "model": model or llama.model_path}
+        self._response = Completion(model or llama.model_path)
 
     def run(self, max_tokens: int | None, seed: int | None, sampling: dict[str, Any]) -> Iterator[Delta]:
         llama, room = self._llama, self._llama.n_ctx() - len(self._ids)
@@ -94,34 +113,30 @@ class _Completion:
         with closing(llama.generate(self._ids, **sampling)) as tokens:
             for token in islice(tokens, min(max_tokens, room) if max_tokens and max_tokens > 0 else room):
                 self._sampled += 1
-                yield from self._parser.push(token)
+                yield from map(_shown, self._parser.push(token))
                 if self._parser.done:
                     break
-        yield from self._parser.flush()
-        # The response has no place for a malformed call, and it must not vanish.
-        yield from (Delta(content=error.raw) for error in self._parser.reply.errors)
+        yield from map(_shown, self._parser.flush())
 
     def whole(self, deltas: Iterator[Delta]) -> dict[str, Any]:
         content = "".join(delta.content for delta in deltas)
-        message = self._parser.reply.to_message() | ({"content": content} if content else {})
-        return self._response("chat.completion", self._parser.reply.finish_reason, message=message) | self._usage()
+        reply = self._parser.reply
+        message = reply.to_message() | ({"content": content} if content else {})
+        return self._response.whole([choice(0, reply.finish_reason, message=message)], usage=self._usage())
 
     def chunks(self, deltas: Iterator[Delta]) -> Iterator[dict[str, Any]]:
-        kind = "chat.completion.chunk"
-        yield self._response(kind, None, delta={"role": "assistant"})
-        yield from (self._response(kind, None, delta=delta.to_openai()) for delta in deltas)
-        yield self._response(kind, self._parser.reply.finish_reason, delta={}) | self._usage()
-
-    def _response(self, kind: str, finish_reason: str | None, **body: Any) -> dict[str, Any]:
-        return {
-            **self._head,
-            "object": kind,
-            "choices": [{"index": 0, **body, "logprobs": None, "finish_reason": finish_reason}],
-        }
+        chunk = self._response.chunk
+        yield chunk([choice(delta={"role": "assistant"})])
+        yield from (chunk([choice(delta=delta.to_openai())]) for delta in deltas)
+        yield chunk([choice(0, self._parser.reply.finish_reason, delta={})], usage=self._usage())
 
     def _usage(self) -> dict[str, Any]:
-        prompt, sampled = len(self._ids), self._sampled
-        return {"usage": {"prompt_tokens": prompt, "completion_tokens": sampled, "total_tokens": prompt + sampled}}
+        return usage(len(self._ids), self._sampled)
+
+
+def _shown(delta: Delta) -> Delta:
+    """The response has no place for a malformed call, and it must not vanish."""
+    return Delta(content=delta.error.raw) if delta.error else delta
 
 
 def _sampling(arguments: dict[str, Any], vocabulary_size: int) -> dict[str, Any]:
@@ -133,10 +148,6 @@ def _sampling(arguments: dict[str, Any], vocabulary_size: int) -> dict[str, Any]
     sampling = {name: given[name] for name in _SAMPLING if name in given}
     if "temperature" in given:
         sampling["temp"] = given["temperature"]
-    if (grammar := _grammar(given.get("response_format", {"type": "text"}))) is not None:
-        if "grammar" in sampling:
-            raise MessageError("grammar and response_format cannot both be honoured. Pass one.")
-        sampling["grammar"] = grammar
     processors = list(given.get("logits_processor", ()))
     if bias := {int(token): float(value) for token, value in given.get("logit_bias", {}).items()}:
         if not 0 <= min(bias) <= max(bias) < vocabulary_size:
@@ -149,16 +160,3 @@ def _biased(bias: dict[int, float], ids: Any, scores: Any) -> Any:
     scores = scores.copy()
     scores[list(bias)] += list(bias.values())
     return scores
-
-
-def _grammar(response_format: dict[str, Any]) -> Any:
-    match response_format:
-        case {"type": "text"}:
-            return None
-        case {"type": "json_object", "schema": schema} | {"type": "json_schema", "json_schema": {"schema": schema}}:
-            return llama_cpp.LlamaGrammar.from_json_schema(json.dumps(schema), verbose=False)
-        case {"type": "json_object"}:
-            return llama_cpp.LlamaGrammar.from_string(llama_cpp.llama_grammar.JSON_GBNF, verbose=False)
-    raise MessageError(
-        f"response_format={response_format!r} cannot be honoured. Use 'text', 'json_object' or 'json_schema'."
-    )
