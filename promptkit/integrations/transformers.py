@@ -23,7 +23,7 @@ class Streamer:
         model.generate(ids, streamer=streamer, stopping_criteria=streamer.stopping_criteria)
         streamer.reply
 
-    In place of `on_delta`, another thread may iterate over the streamer.
+    In place of `on_delta`, another thread may iterate over the streamer. The other options are `reply_parser`'s.
     """
 
     def __init__(
@@ -33,8 +33,13 @@ class Streamer:
         *,
         stop: Stop = (),
         on_delta: Callable[[Delta], object] | None = None,
+        stop_in_answer_only: bool = False,
+        repair: bool = False,
+        stream_arguments: bool = False,
     ) -> None:
-        self._parser = builder.reply_parser(prompt, stop=stop)
+        self._parser = builder.reply_parser(
+            prompt, stop=stop, stop_in_answer_only=stop_in_answer_only, repair=repair, stream_arguments=stream_arguments
+        )
         self._on_delta = on_delta
         self._queue: SimpleQueue[Delta | None] = SimpleQueue()
         self._prompt_length: int | None = None
