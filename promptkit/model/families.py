@@ -66,6 +66,7 @@ REPLY_VARIANTS = (
         ),
     ),
     ReplyVariants("Llama 3.1", ("<|start_header_id|>", "Environment: ipython"), heads=("<|python_tag|>",)),
+    ReplyVariants("Kimi K3", ("<|open|>", "<|close|>", "<|sep|>"), content_opens=(r"<|open|>\s?response<|sep|>",)),
     ReplyVariants("Muse", ("to=self", "<|message|>", "<|eom|>"), content_opens=("to=commentary<|message|>",)),
 )
 

@@ -1,17 +1,21 @@
 """Dividing the text of a reply into reasoning, content and calls."""
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
 from promptkit.reply.calls import Tools
+from promptkit.reply.channel import Channel, Stopped
 from promptkit.reply.cursor import END, Cursor, Found, Reading
 from promptkit.reply.mentions import is_mentioned, is_quoted, starts_code
-from promptkit.reply.outbox import Channel, Outbox, Stopped
+from promptkit.reply.outbox import Outbox
 from promptkit.reply.patterns import ReplyPatterns
 from promptkit.reply.results import Delta
 from promptkit.reply.sections import CUT_OFF, SectionReader
 from promptkit.spelling import LONE_SURROGATE
+
+_LONGEST_START = 200
 
 
 class BlockReader:
@@ -37,6 +41,8 @@ class BlockReader:
         self.has_stopped = False
         self._patterns, self._tools, self._repair, self._pause = patterns, tools, repair, pause
         self._prompt_length = len(begun)
+        self._may_reread = not in_answer
+        """The end of the reasoning is read again at most once, or the cost could grow with its square."""
         self._sections = patterns.calls and SectionReader(
             patterns, patterns.calls, self.cursor, self.outbox, tools, repair
         )
@@ -50,7 +56,18 @@ class BlockReader:
 
     @property
     def is_paused(self) -> bool:
-        return bool(self._pause) and self.cursor.rest.lstrip().startswith(self._pause)
+        return bool(self._pause) and self.cursor.rest.strip() == self._pause
+
+    @property
+    def shows_hidden_tokens(self) -> bool:
+        """To hide a token here would change an argument, or lose what a span of code is about."""
+        return self.cursor.in_value or (self.cursor.taken is None and starts_code(self.channel.last_characters))
+
+    @property
+    def within_call(self) -> re.Pattern[str] | None:
+        """While a call is read, the text that cannot end it, and so need not be fed at once."""
+        is_quiet = not (self.outbox.streams or self.channel.is_reasoning)
+        return self._sections.within_call if self._sections and is_quiet else None
 
     def feed(self, text: str) -> None:
         if self._pause and self._runs and self._pause in text:  # a turn pauses only once
@@ -79,7 +96,7 @@ class BlockReader:
                 elif held and not any(each.pattern.match(held, partial=True) for each in calls.closer.options):
                     outbox.refuse(patterns.spell(held), CUT_OFF)
                     channel.mark()
-            else:
+            elif not self.is_paused:
                 self._write(channel, taken, patterns.spell)
                 self._cut_marker(outbox, channel, rest, end)
             outbox.content.finish()
@@ -124,7 +141,7 @@ class BlockReader:
         if starts_in_reasoning:
             yield from self._read_reasoning()
         while True:
-            found = yield from cursor.peek(at_start)
+            found = (yield from cursor.peek(at_start)) or (yield from self._peek_bare_head())
             if found is None and (yield from self._read_lone_json()):
                 continue
             if found is None or (yield from self._is_text(found, at_start=True)):
@@ -173,6 +190,20 @@ class BlockReader:
             return starts_code(before)
         return (yield from is_mentioned(self.cursor, len(match[0]), before))
 
+    def _peek_bare_head(self) -> Reading[Found | None]:
+        """A head that has lost its only marker. Nothing but the name of a tool makes the text wait for one."""
+        calls = self._patterns.calls
+        if not (calls and calls.bare_head.options and self._tools):
+            return None
+        starts = tuple(calls.bare_lead + name for name in self._tools)
+        while not (text := self.cursor.ahead(_LONGEST_START).lstrip()).startswith(starts):
+            if len(self.cursor.ahead(_LONGEST_START)) == _LONGEST_START or not any(
+                each.startswith(text) for each in starts
+            ):
+                return None
+            yield
+        return (yield from self.cursor.peek(calls.bare_head))
+
     def _read_lone_json(self) -> Reading[bool]:
         """Whether a call with no head at all starts this block."""
         calls = self._patterns.calls
@@ -214,7 +245,7 @@ class BlockReader:
                 is_answer = patterns.syntax.call_ends_reasoning and not self.deltas
                 found = None if is_answer else (yield from self._read_draft())
                 break
-        if found and found[0] is patterns.reasoning_close:
+        if found and found[0] in patterns.reasoning_closes:
             cursor.take(len(found[1][0]))
         self.channel = self.outbox.content
         self.channel.mark()
@@ -244,6 +275,9 @@ class BlockReader:
 
     def _calls_that_end(self, draft: str, is_closed: bool) -> tuple[int, list[str]]:
         """For the last reasoning of a reply: where the calls that are to be run start, or else those that are not."""
+        if not self._may_reread:
+            return len(draft), []
+        self._may_reread = False
         trial = BlockReader(self._patterns, self._tools, repair=self._repair, in_answer=True)
         trial.feed(draft + END)
         deltas: list[Delta] = trial.deltas

@@ -203,7 +203,10 @@ def _bare_values(
     item = re.match(rf"{re.escape(middle + key_open)}(\w+){re.escape(middle)}{p.VALUE}", after_key([p.VALUE]))
     values = replace(values, entities=f"{p.VALUE}&lt;" in awkward, item_key=item[1] if item else None)
     if middles[0] == middles[1]:
-        return middle, values
+        # A template may print the type that the schema declares, which for the probe is always a string.
+        named = re.sub(r"(?<=[>\"'])string(?=[<\"'])", KIND, middle)
+        kinds = {name: name for name in ("string", *_OF_EACH_TYPE) if named != middle}
+        return named, replace(values, kinds=tuple(kinds.items()))
     prefix, suffix = atoms.common_prefix(*middles), atoms.common_suffix(*middles)
     kinds = {"string": middle[len(prefix) : len(middle) - len(suffix)]}
     for name, example in _OF_EACH_TYPE.items():

@@ -1,5 +1,6 @@
 """The syntax of calls, compiled into patterns."""
 
+import re
 from collections.abc import Iterator
 from functools import partial
 
@@ -48,6 +49,12 @@ class CallPatterns:
         self.inner_heads = [self._head(self._form(text)) for text in self._without_wrappers(head)]
         """Heads whose first markers were left out."""
         self.anywhere += self.inner_heads
+        bare = head.removeprefix(next(iter(compiler.atoms.markers(head)), "")).lstrip()
+        self.bare_lead, is_named, _ = bare.partition(probes.NAME)
+        is_bare = is_named and bare != head and not compiler.atoms.markers(self.bare_lead) and "<" not in self.bare_lead
+        self.bare_head = Choice([self._head(self._form(bare))] if is_bare else [])
+        """The head less its opening marker, where no other comes before the name. It counts only to start a block."""
+        self.inner_heads += self.bare_head.options
         self.heads = Choice([*outer, *self.inner_heads])
 
         if calls.next_head is not None:
@@ -63,6 +70,9 @@ class CallPatterns:
         self.ends = [compiler.expect(self._form(text)) for text in self._telling_ends(ending, closer)]
         """Where a malformed call is taken to end."""
         self.section_ends = [each for each in self.ends if closer and each.pattern.search(compiler.mark(closer))]
+        last_characters = {compiler.mark(text)[-1:] for text in (ending or "}", closer)}
+        self.within_call = re.compile(f"[^{re.escape(''.join(sorted(last_characters)))}]*")
+        """Text in which neither a call nor a run of them can end."""
         self.starts = frozenset([*self.heads.options, *self.openers])
         self.marked = self.starts - set(self.unmarked)
         self.lone_json_ends = [

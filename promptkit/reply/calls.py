@@ -38,11 +38,11 @@ class CallReader:
     def read(self, cursor: Cursor, head: regex.Match[str], json: LiteralReader) -> Reading[Call]:
         """The call whose head has just been taken."""
         patterns, body, named = self._patterns, self._patterns.syntax.body, head.capturesdict()
-        call_id, names = _proper_id(next(iter(named.get("id", ())), "")), set(named.get("name", ()))
+        call_id, names = _proper_id(next(iter(named.get("id", ())), "")), named.get("name", [])
         if isinstance(body, JsonCall):
             call = yield from self.read_object(cursor, body, json, call_id)
         else:
-            name = _proper_name(min(names, default=None))
+            name = _proper_name(names[-1] if names else None)
             send = self._begin(call_id, name)
             if patterns.tagged:
                 mends: list[str] = []
@@ -51,7 +51,7 @@ class CallReader:
             else:
                 yield from _open_object(cursor)
                 call = Call(call_id, name, (yield from json.members(cursor, send)))
-        if names - {call.name}:
+        if any(name != call.name and name in self._tools for name in names):
             raise Malformed("it names two different tools")
         if not (yield from cursor.accept(patterns.tail)):
             raise Malformed("it is not closed")

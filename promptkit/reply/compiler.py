@@ -90,7 +90,7 @@ class FormCompiler:
             case Pattern(source):
                 source = VARIANT_MARKER.sub(lambda marker: f"(?:{regex.escape(self.stand_in(marker[0]))})", source)
                 return source.replace("{name}", NAME + _WHOLE_WORD).replace("{rest}", _REST)
-        return {Name: NAME, Count: r"\d{1,9}", Key: key, Kind: r"(?P<kind>\w{1,32})"}[type(node)]
+        return {Name: NAME, Count: r"\d{1,9}", Key: key, Kind: r"(?P<kind>[\w\[\]|,]{1,64})"}[type(node)]
 
     def _first(self, node: Node) -> str:
         if isinstance(node, Pattern):

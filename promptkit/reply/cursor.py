@@ -19,7 +19,6 @@ END = "\udfff"
 """Follows the text of a reply that the model itself has ended. Decoded text cannot hold it."""
 
 _SPACE = re.compile(r"\s*")
-_FREE_REREADING = 10_000
 
 
 class Malformed(Exception):
@@ -55,7 +54,6 @@ class Cursor:
     def __init__(self, text: str = "") -> None:
         self._text, self._at = text, 0
         self._has_ended = text.endswith(END)
-        self._reread = 0
         self.position = 0
         self.taken: list[str] | None = None
         """While set, a record of all that is taken."""
@@ -70,6 +68,9 @@ class Cursor:
         """What has arrived and has not been taken."""
         return self._text[self._at :]
 
+    def ahead(self, length: int) -> str:
+        return self._text[self._at : self._at + length]
+
     def add(self, text: str) -> bool:
         """Whether the reading must be resumed."""
         if self.passing and self.passing.fullmatch(text):
@@ -82,7 +83,7 @@ class Cursor:
         return True
 
     def take(self, length: int) -> str:
-        piece = self._text[self._at : self._at + length]
+        piece = self.ahead(length)
         self._at += len(piece)
         self.position += len(piece)
         if self.taken is not None and piece:
@@ -91,16 +92,11 @@ class Cursor:
 
     def put_back(self, text: str) -> None:
         """Undoes the taking of `text`, but for the record."""
-        self._reread += len(text)
         self.position -= len(text)
         if len(text) <= self._at and self._text.startswith(text, self._at - len(text)):
             self._at -= len(text)
         else:
             self._text, self._at = text + self.rest, 0
-
-    def can_afford(self, text: str) -> bool:
-        """Whether reading `text` again keeps the cost of the whole linear."""
-        return self._reread + len(text) <= 4 * self.position + _FREE_REREADING
 
     def run(self, plain: re.Pattern[str], consume: Consumer = len) -> Reading[str]:
         """Hands over all that `plain` matches, and returns the character after it, which is not taken."""

@@ -43,6 +43,10 @@ def derive_syntax(body_of: BodyOf, header: str, after_header: str, template_text
     )
     content_opens = dict.fromkeys((form(_after_switches(before, reply).strip()), *reply.content_opens))
     reply = replace(reply, content_opens=tuple(filter(None, content_opens)))
+    for marker in atoms.markers(after_header):  # the prompt may ask for another depth of reasoning than turns show
+        closer = marker.replace("<", "</", 1)
+        if marker != reasoning.opener and re.fullmatch(families.REASONING_CLOSER, closer, re.IGNORECASE):
+            reply = replace(reply, other_reasoning_opens=(form(marker),), other_reasoning_closes=(form(closer),))
 
     calls = derive_calls(body_of, reply, partial(_after_switches, reply=reply), atoms)
     is_open = reasoning.is_opened_by_header or (reasoning.opener and reasoning.opener in after_header)
@@ -154,6 +158,7 @@ def _parses_back(reply: ReplySyntax, body_of: BodyOf, atoms: Atoms) -> bool:
         reader.feed(patterns.mark(body_of(calling(arguments))))
         reader.finish()
         parsed = [delta.tool_call and (delta.tool_call.name, delta.tool_call.arguments) for delta in reader.deltas]
-        if parsed != [(p.NAME, arguments)]:
+        # A template that prints the declared type calls the probe's number a string.
+        if parsed not in ([(p.NAME, arguments)], [(p.NAME, {key: str(value) for key, value in arguments.items()})]):
             return False
     return True

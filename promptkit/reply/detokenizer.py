@@ -2,9 +2,10 @@
 
 import codecs
 import re
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping
 from functools import lru_cache
-from typing import Literal
+from typing import Any, Literal
 
 from promptkit.errors import MessageError
 from promptkit.model.ids import token_id
@@ -16,6 +17,7 @@ FIRST_SILENT, SILENT_STAND_INS = 0xDC00, 0x3FF
 
 _SILENT = re.compile(f"[{chr(FIRST_SILENT)}-{chr(FIRST_SILENT + SILENT_STAND_INS - 1)}]")
 _Utf8Decoder = codecs.getincrementaldecoder("utf-8")
+_Tables = defaultdict[Hashable, dict[int, Any]]
 _NO_SHORTCUTS: dict[int, str] = {}
 
 
@@ -25,8 +27,8 @@ class TokenTexts:
     def __init__(self, bytes_of: Callable[[int], bytes], end_ids: frozenset[int]) -> None:
         self.bytes_of = bytes_of
         self.end_ids = end_ids
-        self.shortcuts: Callable[[Hashable], dict[int, str]] = lru_cache(maxsize=4)(lambda kind: {})
-        """For each kind of stream, the tokens known to go straight out. They fill up to the vocabulary's size."""
+        self.tables: Callable[[Hashable], _Tables] = lru_cache(maxsize=4)(lambda kind: defaultdict(dict))
+        """For each kind of stream, what is known of the tokens seen so far. Each fills up to the vocabulary's size."""
 
 
 class Detokenizer:
@@ -43,7 +45,9 @@ class Detokenizer:
         self._drop_space = drop_space
         self._stand_ins = stand_ins
         self._decoder = _Utf8Decoder("replace")
-        self._shortcuts = texts.shortcuts((stops.initials, tuple(stand_ins.items())))
+        self.tables = texts.tables((stops.initials, tuple(stand_ins.items())))
+        self._shortcuts: dict[int, str] = self.tables[None]
+        """The tokens known to go straight out."""
         self._usable = _NO_SHORTCUTS
         """The shortcuts, while nothing is pending."""
 
@@ -65,9 +69,18 @@ class Detokenizer:
         return "" if self.done else self._release(self._decoder.decode(b"", True), final=True)
 
     @property
+    def is_clear(self) -> bool:
+        """Whether nothing is pending."""
+        return self._usable is self._shortcuts
+
+    def is_shortcut(self, token: int) -> bool:
+        """Whether this id always gives the same text while nothing is pending, and leaves nothing pending."""
+        return token in self._shortcuts
+
+    @property
     def pending(self) -> str:
         """What `flush` would give, unless it holds a stop string."""
-        if self.done or self._usable is self._shortcuts:
+        if self.done or self.is_clear:
             return ""
         return _SILENT.sub("", self._filter.held) + self._decoder.getstate()[0].decode(errors="replace")
 

@@ -18,38 +18,44 @@ class ReplyPatterns(FormCompiler):
         super().__init__(atoms, hidden)
         self.syntax = syntax
         reasoning_opens = list(filter(None, (syntax.reasoning_open, *syntax.other_reasoning_opens)))
-        forms = [*reasoning_opens, *syntax.content_opens, syntax.content_close, syntax.reasoning_close, syntax.header]
+        reasoning_closes = list(filter(None, (syntax.reasoning_close, *syntax.other_reasoning_closes)))
+        forms = [*reasoning_opens, *syntax.content_opens, syntax.content_close, *reasoning_closes, syntax.header]
         # One form may start as another does, so the longer comes first. Variants, which have no text, come last.
-        switches = {form: self.expect(form) for form in sorted(filter(None, forms), key=_length, reverse=True)}
+        switches = {form: self._switch(form) for form in sorted(filter(None, forms), key=_length, reverse=True)}
         self.reasoning_opens = Choice(switches[form] for form in reasoning_opens)
-        self.reasoning_close = switches.get(syntax.reasoning_close)
+        self.reasoning_closes = [switches[form] for form in reasoning_closes]
         # Plain letters count only at the start of a block, unless they have the look of a closing marker.
         self.token_switches = [each for each in switches.values() if LONE_SURROGATE.match(each.first)]
         closes = [switches[syntax.content_close]] if atoms.markers(text_of(syntax.content_close)) else []
 
         self.calls = calls = CallPatterns(self, syntax, list(map(text_of, switches))) if syntax.calls else None
-        heads, openers = (calls.heads.options, calls.openers) if calls else ((), [])
+        heads = [each for each in calls.heads.options if each not in calls.bare_head.options] if calls else []
+        openers = calls.openers if calls else []
         self.any_token = Expected(
             regex.compile(f"[{''.join(self.stand_ins.values())}]" if self.stand_ins else "(?!)"),
             "".join(self.stand_ins.values()),
         )
         exact = [each for form, each in switches.items() if not isinstance(form[0], Pattern)]
-        every = [*exact, *heads, *switches.values(), *openers]
+        every = [*exact, *heads, *openers, *switches.values()]
         anywhere = {*self.token_switches, *closes, *(calls.anywhere if calls else ())}
         self.at_block_start = Choice(every)
         self.at_block_start_without_tools = Choice(each for each in every if not (calls and each in calls.unmarked))
         self.in_content = Choice([*(each for each in every if each in anywhere), self.any_token])
 
         ends = [switches[form] for form in (*syntax.content_opens, syntax.header) if form]
-        self.reasoning_ends = [*filter(None, [self.reasoning_close]), *(e for e in ends if e in self.token_switches)]
+        self.reasoning_ends = [*self.reasoning_closes, *(e for e in ends if e in self.token_switches)]
         """The closer, and the tokens that open another block, which end the reasoning as well."""
         drafts = [each for each in heads if each in anywhere]
-        self.in_reasoning = Choice([*self.reasoning_ends[:1], *drafts, *self.reasoning_ends, self.any_token])
-        self.in_draft = Choice(
-            [*self.reasoning_ends[:1], *drafts, *self.reasoning_ends, *(calls.ends if calls else ())]
-        )
+        self.in_reasoning = Choice([*self.reasoning_closes, *drafts, *self.reasoning_ends, self.any_token])
+        self.in_draft = Choice([*self.reasoning_closes, *drafts, *self.reasoning_ends, *(calls.ends if calls else ())])
         self.in_malformed_call = Choice([*calls.ends, *calls.marked_heads, *self.token_switches] if calls else [])
         self.reply_end = Choice([Expected(regex.compile(SPACE + END), END)])
+
+    def _switch(self, form: Form) -> Expected:
+        switch = self.expect(form)
+        if len(form) == 1 or not LONE_SURROGATE.match(switch.first):
+            return switch
+        return Expected(regex.compile(f"(?:{SPACE}{switch.first})?{switch.pattern.pattern}"), switch.first)  # a stutter
 
 
 def _length(form: Form) -> int:

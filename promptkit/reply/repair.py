@@ -16,25 +16,29 @@ from promptkit.reply.forms import text_of
 from promptkit.reply.literals import dumps
 from promptkit.reply.tagged_patterns import TaggedPatterns
 from promptkit.request import probes
+from promptkit.spelling import LONE_SURROGATE
 
 Edit = tuple[str, str]
 """The edited text, and what was done."""
 
 _MAX_EDITS = 200
+_BARE_WORDS = r"(?!(?i:true|false|null|none)\b)[^\W\d][\w ./-]*+"
 
 
-def mend(raw: str, problem_at: int, calls: CallPatterns, tools: Tools) -> Call | None:
-    """`problem_at` is how far `raw` could be read. The slip is no later than the next marker."""
-    edits = _tagged_edits(raw, problem_at, calls, calls.tagged, tools) if calls.tagged else _json_edits(raw)
+def mend(raw: str, calls: CallPatterns, tools: Tools) -> Call | None:
+    edits = _tagged_edits(raw, calls, calls.tagged, tools) if calls.tagged else _json_edits(raw)
     candidates = list(islice(edits, _MAX_EDITS + 1))
     if len(candidates) > _MAX_EDITS:  # then nothing could show that only one reading fits
         return None
     readings: dict[str, Call] = {}
+    # An edit that leaves a marker within a value has only hidden the slip.
+    framing = [*calls.tagged.markers, *calls.compiler.stand_ins] if calls.tagged else []
     reader = CallReader(calls, tools, repair=True)
     for text, mended in [*_doubled(raw, calls), *candidates, (raw, "read JSON in place of the model's own notation")]:
         with suppress(Malformed):
             call = read_at_once(_read_whole(Cursor(text + END), calls, reader))
-            if call.name in tools and tools[call.name].fits(call.arguments):
+            is_clean = not any(dumps(marker)[1:-1] in dumps(call.arguments) for marker in framing)
+            if is_clean and call.name in tools and tools[call.name].fits(call.arguments):
                 readings.setdefault(dumps(call[1:3]), call._replace(mends=(mended, *call.mends)))
     return next(iter(readings.values())) if len(readings) == 1 else None
 
@@ -67,39 +71,43 @@ def _doubled(raw: str, calls: CallPatterns) -> Iterator[Edit]:
 
 def _json_edits(raw: str) -> Iterator[Edit]:
     yield raw, "read JSON that has Python's notation, a trailing comma or a stray backslash"
-    if (end := max(raw.rfind("}"), raw.rfind('"')) + 1) > 0:
+    end = max(raw.rfind("}"), raw.rfind('"')) + 1
+    # With nothing after it, an object that lacks its brace may lack more arguments too.
+    if raw[:end].endswith("}") or LONE_SURROGATE.search(raw, end):
         yield f"{raw[:end]}}}{raw[end:]}", "added a missing closing brace"
     if raw[:end].endswith("}"):
         yield raw[: end - 1] + raw[end:], "dropped an extra closing brace"
 
 
-def _tagged_edits(
-    raw: str, problem_at: int, calls: CallPatterns, tagged: TaggedPatterns, tools: Tools
-) -> Iterator[Edit]:
-    compiler = calls.compiler
-    names = [name for name in tools if name in raw]
-    keys = "|".join(re.escape(key) for name in names for key in sorted(tools[name].keys)) or "(?!)"
+def _tagged_edits(raw: str, calls: CallPatterns, tagged: TaggedPatterns, tools: Tools) -> Iterator[Edit]:
+    keys = "|".join(re.escape(key) for name in tools if name in raw for key in sorted(tools[name].keys)) or "(?!)"
+    # Where a value may have been meant to end.
+    ends = {found.start() for option in tagged.next_key_or_end.options for found in option.pattern.finditer(raw)}
     if tagged.is_bare:
-        pieces = [compiler.mark(marker) for marker in tagged.markers]
-        if not tagged.names_its_key:
-            pieces.append(compiler.mark(text_of(tagged.body.value_end).strip()))
-        places = {found.start() for option in tagged.next_key_or_end.options for found in option.pattern.finditer(raw)}
-        for marker in re.finditer("|".join([*map(re.escape, pieces), rf"(?:{keys})(?=[<\ud800-\udfff])"]), raw):
-            places |= set(marker.span())
-        # A closing tag belongs after the white space that ends a value.
-        places = {len(raw) - len(raw[place:].lstrip()) for place in places}
+        insertions = _missing_markers(raw, calls, tagged, keys, ends)
     else:
-        sign = text_of(tagged.body.next_key).rpartition(probes.KEY)[2].strip()
-        pieces, quote = [tagged.quote], tagged.quote
-        places = {found.end() for found in re.finditer(rf"(?:{keys}){re.escape(sign)}", raw)}
-        places |= {found.start() for option in tagged.next_key_or_end.options for found in option.pattern.finditer(raw)}
-        wrong_sign = re.compile(rf"([{{(,]\s?(?:{keys}))\s?[:=]")
-        yield wrong_sign.sub(lambda key: key[1] + sign, raw), f"read the sign after a key as {sign!r}"
-        bare_word = re.compile(
-            rf"((?:{keys}){re.escape(sign)})(?!true\b|false\b|null\b|True\b|False\b|None\b)([^\W\d][\w ./-]*+)"
-        )
-        yield bare_word.sub(lambda pair: pair[1] + quote + pair[2] + quote, raw), "put quotes around a bare string"
-    for place in sorted(places):
-        if place <= problem_at + 256:
-            for piece in dict.fromkeys(pieces):
-                yield raw[:place] + piece + raw[place:], f"added a missing {compiler.spell(piece)}"
+        sign, quote = text_of(tagged.body.next_key).rpartition(probes.KEY)[2].strip(), tagged.quote
+        with_sign = re.sub(rf"([{{(,]\s?(?:{keys}))\s?[:=]", lambda key: key[1] + sign, raw)
+        yield with_sign, f"read the sign after a key as {sign!r}"
+        key = rf"\b(?:{keys}){re.escape(sign)}"
+        yield re.sub(rf"({key})({_BARE_WORDS})", rf"\1{quote}\2{quote}", raw), "put quotes around a bare string"
+        insertions = [(place, quote) for place in sorted(ends | {found.end() for found in re.finditer(key, raw)})]
+    for place, piece in insertions:
+        yield raw[:place] + piece + raw[place:], f"added a missing {calls.compiler.spell(piece)}"
+
+
+def _missing_markers(
+    raw: str, calls: CallPatterns, tagged: TaggedPatterns, keys: str, ends: set[int]
+) -> list[tuple[int, str]]:
+    """Where a marker may have been left out, and which."""
+    mark, closer = calls.compiler.mark, text_of(tagged.body.value_end)
+    openers = [mark(marker) for marker in tagged.markers if marker != closer.strip()]
+    beside = re.finditer("|".join([*map(re.escape, openers), rf"(?:{keys})(?=[<\ud800-\udfff])"]), raw)
+    # A line break between two tags is the template's own, and belongs to no value.
+    starts = {place + raw.startswith("\n", place) for found in beside for place in found.span()}
+    insertions = [(place, opener) for place in sorted(starts) for opener in dict.fromkeys(openers)]
+    if not tagged.names_its_key:
+        has_break = "\n" in closer.lstrip() + text_of(tagged.body.end)[:1]
+        for place in sorted({len(raw) - len(raw[end:].lstrip()) for end in islice(ends, _MAX_EDITS + 1)}):
+            insertions.append((place - (has_break and raw.endswith("\n", 0, place)), mark(closer.strip())))
+    return insertions

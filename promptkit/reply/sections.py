@@ -1,5 +1,7 @@
 """Reading a run of calls, and finding the way back after a malformed one."""
 
+import re
+
 from promptkit.reply.call_patterns import CallPatterns
 from promptkit.reply.calls import USUAL_JSON, Call, CallReader, Tools
 from promptkit.reply.cursor import END, Choice, Consumer, Cursor, Expected, Found, Malformed, Reading
@@ -9,6 +11,7 @@ from promptkit.reply.repair import mend
 from promptkit.reply.syntax import JsonCall
 
 CUT_OFF = "it was cut off"
+_SHORT_RETURN, _MAX_LONG_RETURNS = 500, 8
 
 
 class SectionReader:
@@ -27,6 +30,7 @@ class SectionReader:
         self._tools, self._repair = tools, repair
         self._reader = CallReader(calls, tools, repair, self._begin)
         self._is_unmarked = self._is_lone_json = False
+        self._long_returns = 0
         self.prompt_length = 0
         """A call that ends within so much of the text was in the prompt, and is not offered."""
 
@@ -87,6 +91,10 @@ class SectionReader:
         return self._is_text(text) and not any(name.startswith(begun) for name in self._tools or ())
 
     @property
+    def within_call(self) -> re.Pattern[str] | None:
+        return None if self._is_lone_json else self._calls.within_call
+
+    @property
     def _raw(self) -> str:
         return "".join(self._cursor.taken or ())
 
@@ -112,20 +120,24 @@ class SectionReader:
         """Takes the rest of a malformed call, and mends or reports it. It returns whether the section may go on."""
         cursor, calls, raw = self._cursor, self._calls, self._raw
         was_in_value, cursor.in_value = cursor.in_value, False
-        problem_at, end = len(raw), None
-        if (overrun := calls.overrun.search(raw)) and cursor.can_afford(raw[overrun.end() :]):
+        if (overrun := calls.overrun.search(raw)) and self._can_go_back(len(raw) - overrun.end()):
             cursor.taken = [raw[: overrun.end()]]
             cursor.put_back(raw[overrun.end() :])
             is_closed = any(each.pattern.fullmatch(overrun[0]) for each in calls.section_ends)
         else:
             end = yield from self._skip_call(was_in_value)
             is_closed = end is None or end in calls.section_ends
-        call = mend(self._raw, problem_at, calls, self._tools) if self._repair and self._tools else None
+        call = mend(self._raw, calls, self._tools) if self._repair and self._tools else None
         if call:
             self._offer(call)
-        else:
+        elif cursor.position > self.prompt_length:
             self._outbox.refuse(self._patterns.spell(self._raw).strip(), reason)
         return not is_closed
+
+    def _can_go_back(self, length: int) -> bool:
+        """To read long stretches again without limit would take quadratic time."""
+        self._long_returns += length > _SHORT_RETURN
+        return length <= _SHORT_RETURN or self._long_returns <= _MAX_LONG_RETURNS
 
     def _skip_call(self, is_in_value: bool) -> Reading[Expected | None]:
         """Takes all up to and with the call's end, which it returns, or else up to the next call or block.

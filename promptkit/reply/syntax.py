@@ -149,6 +149,7 @@ class ReplySyntax:
     reasoning_open: Form = ()
     reasoning_close: Form = ()
     other_reasoning_opens: tuple[Form, ...] = ()
+    other_reasoning_closes: tuple[Form, ...] = ()
     starts_in_reasoning: bool = False
     """The assistant's header itself opens the reasoning."""
     call_ends_reasoning: bool = False

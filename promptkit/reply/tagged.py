@@ -74,9 +74,10 @@ class TaggedReader:
 
     def _bare(self, values: BareValues, key: str, kind: str | None, schema: Schema, lead: str) -> Reading[Any]:
         cursor, patterns = self._cursor, self._patterns
-        if kind is not None:
-            is_string = kind == dict(values.kinds)["string"]
-            schema = Schema({"type": "string"}) if is_string else schema if "string" not in schema.types else Schema()
+        if kind == dict(values.kinds).get("string", ""):
+            schema = Schema({"type": "string"})
+        elif kind in dict(values.kinds).values() and schema.allows(""):
+            schema = Schema({"type": ["number", "boolean", "null", "array", "object"]})
         if schema.types == {"string"}:
             return (yield from self._string(values, key, lead))
         if schema.types and schema.types <= _CONTAINERS and not values.entities and (yield from cursor.peek(_BRACKET)):
@@ -86,8 +87,6 @@ class TaggedReader:
                 raise Malformed("a value is not closed")
             return value
         value = yield from self._whole_value(values, key, schema, 1)
-        if kind is not None and isinstance(value, str):
-            value = _ANY_LITERAL.parse(value)
         if value is not _LEFT_EMPTY:
             self._emit(lead + dumps(value))
         return value

@@ -63,8 +63,9 @@ class TaggedPatterns:
         # A marker that frames arguments is text only where it stands as a word does.
         tokens = "".join(compiler.stand_in(marker) for marker in self.markers if compiler.atoms.is_token(marker))
         signs = [rf"(?<![ \"'`(])[{tokens}]|[{tokens}](?![ \"'`).,;:])"] if tokens else []
-        if not self.names_its_key and end.strip():
-            signs += [re.escape(compiler.mark(end)), rf"{re.escape(compiler.mark(end.strip()))}\s*\Z"]
+        if not self.names_its_key and end.strip() and compiler.mark(end) == end:
+            in_place = end.rstrip() if self.padding[1] else end
+            signs += [re.escape(in_place), rf"{re.escape(end.strip())}\s*\Z"]
         self.damage = re.compile("|".join(signs) or "(?!)")
 
     def _compile_literal(self) -> None:
