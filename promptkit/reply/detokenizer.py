@@ -27,7 +27,7 @@ class TokenTexts:
     def __init__(self, bytes_of: Callable[[int], bytes], end_ids: frozenset[int]) -> None:
         self.bytes_of = bytes_of
         self.end_ids = end_ids
-        self.tables: Callable[[Hashable], _Tables] = lru_cache(maxsize=4)(lambda kind: defaultdict(dict))
+        self.tables: Callable[[Hashable], _Tables] = lru_cache(maxsize=4)(lambda kind: _Tables(dict))
         """For each kind of stream, what is known of the tokens seen so far. Each fills up to the vocabulary's size."""
 
 
