@@ -13,7 +13,7 @@ from promptkit.errors import ModelError
 from promptkit.server.engines.adapter import Served
 from promptkit.server.engines.kinds import ADAPTERS
 from promptkit.server.settings import Settings
-from promptkit.server.upstream import client_options
+from promptkit.server.upstream import headers_for
 
 LOADING_SECONDS = 1800
 _IDS_AT_ONCE = 20_000
@@ -23,7 +23,10 @@ _PLACEHOLDER = re.compile(r"<[^<>]+>|\[[^\[\]]+\]")
 def discover(settings: Settings, builder: PromptBuilder) -> Served:
     url = httpx.URL(settings.upstream).copy_with(userinfo=b"")
     try:
-        with httpx.Client(**client_options(settings), transport=httpx.HTTPTransport()) as client:
+        # Given a transport, a client ignores proxy variables.
+        with httpx.Client(
+            base_url=url, headers=headers_for(settings), timeout=120, transport=httpx.HTTPTransport()
+        ) as client:
             served = _identify(client)
             _check_vocabulary(client, served, builder)
             return served

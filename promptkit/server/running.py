@@ -69,6 +69,7 @@ def serve(
             partial(_worker_app, preparer),
             factory=True,
             workers=workers,
+            http="h11",  # httptools sets no limit on the size of headers
             ws="none",
             log_config=_LOGGING,
             access_log=False,  # it would print query strings, where some clients put their key
@@ -105,6 +106,7 @@ def _bind(host: str, port: int) -> socket.socket:
 def _worker_app(preparer: Preparer) -> Starlette:
     # After each system call, the event loop waits this long for a thread that is building a prompt.
     sys.setswitchinterval(0.0002)
+    preparer.builder._model.codec.engine.prepare()
     # What is imported and derived on first use must not delay the first client.
     greeting = {"messages": [{"role": "user", "content": "Hi"}]}
     for body in (greeting, greeting | {"tools": [{"type": "function", "function": {"name": "f", "parameters": {}}}]}):

@@ -1,15 +1,20 @@
 """Talking to the engine over HTTP."""
 
+import asyncio
 import json
 import re
+from base64 import b64encode
 from collections.abc import AsyncGenerator, Iterator
-from typing import Any
+from contextlib import aclosing
+from functools import cache
 
 import httpx
 
+from promptkit.request.shapes import Json
 from promptkit.server.engines.adapter import Adapter, EngineError, Finish, Step, Task
 from promptkit.server.faults import Fault, too_long
 from promptkit.server.settings import Settings
+from promptkit.server.transport import SingleUseTransport
 
 SILENCE_SECONDS = 600
 """How long an engine may say nothing. A request can wait that long for a slot, or for a long prompt to be read."""
@@ -17,32 +22,38 @@ SILENCE_SECONDS = 600
 _TOO_LONG = re.compile(r"exceed_context_size|context (length|size)|maximum model length|maximum allowed length")
 
 
-def client_options(settings: Settings) -> dict[str, Any]:
-    """Clients are given a transport of their own too, so that no proxy variable sends prompts elsewhere."""
-    headers = {"Authorization": f"Bearer {settings.upstream_key}"} if settings.upstream_key else {}
-    timeout = httpx.Timeout(SILENCE_SECONDS, connect=10)
-    return {"base_url": settings.upstream, "headers": headers | {"Accept-Encoding": "identity"}, "timeout": timeout}
+def headers_for(settings: Settings) -> dict[str, str]:
+    url = httpx.URL(settings.upstream)
+    if settings.upstream_key:
+        return {"Authorization": f"Bearer {settings.upstream_key}"}
+    if url.userinfo:
+        return {"Authorization": f"Basic {b64encode(f'{url.username}:{url.password}'.encode()).decode()}"}
+    return {}
 
 
 class Upstream:
-    def __init__(self, settings: Settings) -> None:
-        # llama-server drops some requests that come on a connection which has carried a stream.
-        limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
-        self._client = httpx.AsyncClient(**client_options(settings), transport=httpx.AsyncHTTPTransport(limits=limits))
+    """It uses no `httpx.Client`, which would keep cookies, and obey proxy variables."""
 
-    async def close(self) -> None:
-        await self._client.aclose()
+    def __init__(self, settings: Settings) -> None:
+        self._transport = SingleUseTransport(SILENCE_SECONDS)
+        self._headers = httpx.Headers(headers_for(settings) | {"Connection": "close"})
+        self._url_of = cache(lambda path: httpx.URL(settings.upstream + path))
 
     async def is_healthy(self) -> bool:
         try:
-            return (await self._client.get("/health", timeout=30)).is_success
-        except httpx.HTTPError:
+            async with asyncio.timeout(30), aclosing(await self._send("GET", "/health")) as response:
+                return response.is_success
+        except (httpx.HTTPError, TimeoutError):
             return False
+
+    async def _send(self, method: str, path: str, body: Json | None = None) -> httpx.Response:
+        request = httpx.Request(method, self._url_of(path), headers=self._headers, json=body)
+        return await self._transport.handle_async_request(request)
 
     async def generate(self, adapter: Adapter, task: Task) -> AsyncGenerator[list[Step]]:
         """Steps, as many at a time as have arrived, up to a `Finish`. Closing this cancels the generation."""
         try:
-            async with self._client.stream("POST", adapter.path, json=adapter.body(task)) as response:
+            async with aclosing(await self._send("POST", adapter.path, adapter.body(task))) as response:
                 if not response.is_success:
                     raise _refusal(response.status_code, await response.aread())
                 rest = b""
@@ -59,7 +70,7 @@ class Upstream:
                         yield steps
                         if isinstance(steps[-1], Finish):
                             return
-        except (httpx.ConnectError, httpx.ConnectTimeout):
+        except httpx.ConnectError:
             raise Fault(503, "engine_unavailable", "The engine cannot be reached. Try again later.") from None
         except httpx.TimeoutException:
             raise Fault(504, "engine_timeout", f"The engine said nothing for {SILENCE_SECONDS} seconds.") from None
