@@ -2,6 +2,8 @@
 
 import hmac
 import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -53,6 +55,11 @@ def create_app(preparer: Preparer) -> Starlette:
         response.headers.update(error.headers or {})
         return response
 
+    @asynccontextmanager
+    async def lifespan(app: Starlette) -> AsyncIterator[None]:
+        yield
+        shared.workshop.close()
+
     return Starlette(
         routes=[
             *(Route(path, _ChatRoute(shared, path), methods=["POST"]) for path in CHAT_ROUTES),
@@ -63,6 +70,7 @@ def create_app(preparer: Preparer) -> Starlette:
         ],
         middleware=[Middleware(_KeyCheck, shared)] if shared.settings.api_key else [],
         exception_handlers={HTTPException: no_route},
+        lifespan=lifespan,
     )
 
 

@@ -1,11 +1,8 @@
 """One request to a chat route, from its first byte to its last."""
 
-import asyncio
 import json
 import logging
 import time
-import traceback
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 
 import anyio
@@ -13,6 +10,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Send
 
+from promptkit.reply.parser import ReplyParser
 from promptkit.reply.protocols import writer_for
 from promptkit.reply.writer import Writer
 from promptkit.request.chat_request import Protocol
@@ -20,10 +18,11 @@ from promptkit.request.shapes import Json
 from promptkit.server.answering import Answer
 from promptkit.server.engines.adapter import Task
 from promptkit.server.engines.kinds import ADAPTERS
-from promptkit.server.faults import Fault
+from promptkit.server.faults import Fault, fault_of_bug
 from promptkit.server.metrics import Metrics
 from promptkit.server.preparing import Job, Preparer
 from promptkit.server.upstream import Upstream
+from promptkit.server.workshop import Workshop
 
 CHAT_ROUTES: dict[str, Protocol] = {
     "/v1/chat/completions": "chat",
@@ -32,7 +31,6 @@ CHAT_ROUTES: dict[str, Protocol] = {
     "/v1/responses": "responses",
 }
 
-_LARGE_BODY = 256 * 1024
 _CLIENT_LEFT = 499
 _STREAM_HEADERS = {"content-type": "text/event-stream", "cache-control": "no-cache", "x-accel-buffering": "no"}
 
@@ -47,8 +45,7 @@ class Shared:
         self.preparer, self.settings = preparer, preparer.settings
         self.upstream = Upstream(preparer.settings)
         self.metrics = Metrics()
-        # Large prompts queue for a thread of their own, so that they neither starve small ones nor pile up in memory.
-        self.small_prompts, self.large_prompts = ThreadPoolExecutor(4), ThreadPoolExecutor(1)
+        self.workshop = Workshop(preparer)
 
 
 def json_response(body: Json, status: int = 200, headers: dict[str, str] | None = None) -> Response:
@@ -90,7 +87,7 @@ class Exchange:
             async with anyio.create_task_group() as group:
                 group.start_soon(self._cancel_when_client_leaves, group.cancel_scope)
                 try:
-                    await self._answer(await self._prepare(body))
+                    await self._answer(*await self._prepare(body))
                 except Fault as fault:
                     self._fault = fault
                 group.cancel_scope.cancel()
@@ -99,8 +96,7 @@ class Exchange:
         except Fault as fault:
             self._fault = fault
         except Exception as error:
-            _log_bug(error)
-            self._fault = Fault(500, "internal_error", "The server failed on this request. Its log says where.")
+            self._fault = fault_of_bug(error)
         if self._fault:
             await self._fail(self._fault)
 
@@ -120,17 +116,16 @@ class Exchange:
             pass
         scope.cancel()
 
-    async def _prepare(self, body: bytes) -> Job:
+    async def _prepare(self, body: bytes) -> tuple[Job, list[ReplyParser]]:
         shared = self._shared
         if shared.settings.log_messages:
             log.info("%s request: %r", self._route, body.decode(errors="replace"))
-        threads = shared.large_prompts if len(body) > _LARGE_BODY else shared.small_prompts
-        job = await asyncio.wrap_future(threads.submit(shared.preparer.prepare, self._protocol, body, self._only_count))
+        job, parsers = await shared.workshop.prepare(self._protocol, body, self._only_count)
         self._count_findings(job.injections, len(job.notes))
         self._facts["prompt_tokens"] = job.prompt_tokens
         if shared.settings.log_messages and job.notes:
             log.info("%s notes: %r", self._route, job.notes)
-        return job
+        return job, parsers
 
     def _count_findings(self, injections: int, notes: int) -> None:
         self._headers = {"x-promptkit-injections": str(injections), "x-promptkit-notes": str(notes)}
@@ -138,7 +133,7 @@ class Exchange:
         self._shared.metrics.injections.inc(injections)
         self._shared.metrics.notes.inc(notes)
 
-    async def _answer(self, job: Job) -> None:
+    async def _answer(self, job: Job, parsers: list[ReplyParser]) -> None:
         if self._only_count:
             await self._send_whole({"input_tokens": job.prompt_tokens}, 200)
             return
@@ -146,7 +141,7 @@ class Exchange:
         writer = writer_for(job.request, preparer.served.model, job.prompt_tokens)
         answers = []
         async with anyio.create_task_group() as group:
-            for index, (task, parser) in enumerate(job.choices):
+            for index, (task, parser) in enumerate(zip(job.tasks, parsers, strict=True)):
                 answers.append(Answer(preparer.builder, job.request, parser, writer, index))
                 group.start_soon(self._generate, task, answers[-1], writer, job.request.stream, group.cancel_scope)
         if self._fault:
@@ -216,10 +211,3 @@ class Exchange:
 
     async def _send_bytes(self, data: bytes, is_last: bool) -> None:
         await self._send({"type": "http.response.body", "body": data, "more_body": not is_last})
-
-
-def _log_bug(error: BaseException) -> None:
-    """Without the exception's own words, which could quote a message."""
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    log.error("%s at:\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))

@@ -1,6 +1,8 @@
 """Errors as an HTTP client is told of them."""
 
+import logging
 import re
+import traceback
 
 from promptkit.errors import InjectionError, PromptkitError, PromptTooLongError
 from promptkit.request.chat_request import ChatRequest, Protocol
@@ -21,7 +23,7 @@ class Fault(Exception):
     """`message` is for the client, and may quote it. Only `status` and `code` are for logs."""
 
     def __init__(self, status: int, code: str, message: str, place: str | None = None) -> None:
-        super().__init__(message)
+        super().__init__(status, code, message, place)  # all four, for its pickle
         self.status, self.code, self.message, self.place = status, code, message, place
 
     def body(self, protocol: Protocol) -> Json:
@@ -55,3 +57,12 @@ def fault_of(error: PromptkitError, request: ChatRequest | None = None) -> Fault
     if request is not None:
         message, place = request.in_terms_of_body(message), place and request.in_terms_of_body(place)
     return Fault(400, code, message, place)
+
+
+def fault_of_bug(error: BaseException) -> Fault:
+    """Logs where it happened, without the exception's own words, which could quote a message."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    steps = "".join(traceback.format_tb(error.__traceback__))
+    logging.getLogger("promptkit").error("%s at:\n%s", type(error).__name__, steps)
+    return Fault(500, "internal_error", "The server failed on this request. Its log says where.")

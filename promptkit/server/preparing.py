@@ -13,6 +13,7 @@ from promptkit.request.anthropic import read_messages_request
 from promptkit.request.chat_request import ChatRequest, Protocol
 from promptkit.request.openai_chat import read_chat_request
 from promptkit.request.responses import read_responses_request
+from promptkit.request.shapes import Json, function_of
 from promptkit.server.engines.adapter import Served, Task
 from promptkit.server.engines.kinds import ADAPTERS
 from promptkit.server.faults import Fault, fault_of, too_long
@@ -21,15 +22,15 @@ from promptkit.server.settings import Settings
 _READERS = {"chat": read_chat_request, "messages": read_messages_request, "responses": read_responses_request}
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Job:
-    """It keeps no `Prompt`, which is many times the size of its ids."""
-
     request: ChatRequest
+    prompt: Prompt | None
     prompt_tokens: int
     injections: int
     notes: list[str]
-    choices: list[tuple[Task, ReplyParser]]
+    tasks: list[Task]
+    """One for each choice."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,16 +44,39 @@ class Preparer:
         try:
             request = _READERS[protocol](_parse(body))
             is_forced = needs_grammar(request.options.get("tools"), **request.forcing)
-            prompt = self.builder.build_prompt(request.messages, **(request.options | self.settings.options))
-            choices = [] if only_count else self._choices(request, prompt, is_forced)
+            prompt = self._prompt(request)
+            tasks = [] if only_count else self._tasks(request, prompt, is_forced)
         except PromptkitError as error:
             raise fault_of(error, request) from None
         notes = [*request.notes, *prompt.notes]
         if prompt.dropped:
             notes.append(f"The {len(prompt.dropped)} oldest messages were dropped to meet --max-prompt-tokens.")
-        return Job(replace(request, messages=[]), len(prompt), len(prompt.injections), notes, choices)
+        request = replace(request, messages=[], places={})
+        return Job(request, prompt if tasks else None, len(prompt), len(prompt.injections), notes, tasks)
 
-    def _choices(self, request: ChatRequest, prompt: Prompt, is_forced: bool) -> list[tuple[Task, ReplyParser]]:
+    def parsers(self, job: Job) -> list[ReplyParser]:
+        stop, repair, is_streamed = job.request.stop, self.settings.repair, job.request.stream
+        return [
+            self.builder.reply_parser(
+                job.prompt, stop=stop, stop_in_answer_only=True, repair=repair, stream_arguments=is_streamed
+            )
+            for _ in job.tasks
+        ]
+
+    def _prompt(self, request: ChatRequest) -> Prompt:
+        options = request.options | self.settings.options
+        try:
+            return self.builder.build_prompt(request.messages, **options)
+        except MessageError as error:
+            if not (error.place or "").endswith(".function.arguments"):
+                raise
+        # A stream that was cut off leaves its client with half a call, which must not fail every later turn.
+        # Nothing else is excused, so the chat must first pass without its arguments.
+        self.builder.build_prompt(list(map(_without_arguments, request.messages)), **options)
+        options["strict"] = False
+        return self.builder.build_prompt(request.messages, **options)
+
+    def _tasks(self, request: ChatRequest, prompt: Prompt, is_forced: bool) -> list[Task]:
         builder, room = self.builder, self.served.context - len(prompt)
         if room < 1:
             raise too_long(f"{len(prompt)} tokens > {self.served.context - 1} maximum")
@@ -63,7 +87,7 @@ class Preparer:
         # Agents ask for far more than a small model's context holds, which vLLM and SGLang would refuse.
         limit = min(request.max_tokens or room, room)
         task = Task(prompt.ids, limit, self._end_ids(request, prompt), request.sampling, grammar, request.top_logprobs)
-        return [(_varied(task, index), self._parser(request, prompt)) for index in range(request.n)]
+        return [_varied(task, index) for index in range(request.n)]
 
     def _end_ids(self, request: ChatRequest, prompt: Prompt) -> list[int]:
         """Some models write their calls after an end token, so the engine must not be told to stop at that one."""
@@ -75,14 +99,12 @@ class Preparer:
 
         return [token for token in sorted(self.builder.eog_ids) if "tools" not in request.options or is_last(token)]
 
-    def _parser(self, request: ChatRequest, prompt: Prompt) -> ReplyParser:
-        return self.builder.reply_parser(
-            prompt,
-            stop=request.stop,
-            stop_in_answer_only=True,
-            repair=self.settings.repair,
-            stream_arguments=request.stream,
-        )
+
+def _without_arguments(message: Json) -> Json:
+    if not message.get("tool_calls"):
+        return message
+    calls = [{**call, "function": {**function_of(call), "arguments": "{}"}} for call in message["tool_calls"]]
+    return {**message, "tool_calls": calls}
 
 
 def _varied(task: Task, index: int) -> Task:

@@ -111,7 +111,7 @@ def _worker_app(preparer: Preparer) -> Starlette:
     greeting = {"messages": [{"role": "user", "content": "Hi"}]}
     for body in (greeting, greeting | {"tools": [{"type": "function", "function": {"name": "f", "parameters": {}}}]}):
         with suppress(Fault):
-            preparer.prepare("chat", json.dumps(body).encode())
+            preparer.parsers(preparer.prepare("chat", json.dumps(body).encode()))
     return create_app(preparer)
 
 

@@ -8,11 +8,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from promptkit import MalformedCall, MessageError, Reply, ToolCall
-from promptkit.reply.protocols import write_response
-from promptkit.request.anthropic import read_messages_request
-from promptkit.request.openai_chat import read_chat_request
-from promptkit.request.responses import read_responses_request
+from promptkit import (
+    MalformedCall,
+    MessageError,
+    Reply,
+    ToolCall,
+    read_chat_request,
+    read_messages_request,
+    read_responses_request,
+    write_response,
+)
 from tests.chats import HI, TOOLS, assistant, call, calls, parts, system, user
 
 FUNCTION = TOOLS[0]["function"]
@@ -121,8 +126,9 @@ def test_a_wrong_value_anywhere_is_read_or_refused_but_never_a_crash(read, numbe
 
 def test_the_readers_need_no_server():
     program = (
-        "import sys, promptkit.reply.protocols, promptkit.request.responses as r\n"
-        "r.read_responses_request({'input': 'Hi'})\n"
+        "import sys, promptkit\n"
+        "request = promptkit.read_responses_request({'input': 'Hi'})\n"
+        "promptkit.write_response(request, promptkit.Reply(), prompt_tokens=1, completion_tokens=1)\n"
         "assert not {'starlette', 'httpx', 'uvicorn'} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", program], check=True)

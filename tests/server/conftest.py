@@ -13,7 +13,7 @@ QWEN3 = "Qwen-Qwen3-0.6B"
 @cache
 def fitted(template):
     """A builder and its oracle. The tokens are single bytes, so every engine splits every character that it can."""
-    return models.fitted(material.template(template))
+    return models.fitted(template if "{" in template else material.template(template))
 
 
 def start(kind="llamacpp", template=QWEN3, eos="<|im_end|>", engine=None, **settings):

@@ -1,5 +1,6 @@
 """`promptkit serve` as a process."""
 
+import json
 import os
 import signal
 import subprocess
@@ -88,17 +89,19 @@ def test_a_huge_prompt_does_not_stall_another_stream(model_folder, engine):
                 if is_done.is_set():
                     return
 
-    huge = " ".join(f"w{number}" for number in range(600_000))
+    # Both parsing this and tokenizing it have single steps that take long.
+    text = " ".join(f"w{number}" for number in range(300_000))
+    huge = json.dumps(body_for("chat", text, unknown=[[]] * 1_000_000))
     with command("-m", model_folder, "--upstream", engine.url) as server, ThreadPoolExecutor(1) as pool:
         listening = pool.submit(listen)
         wait_until(lambda: arrivals)
         began = time.monotonic()
-        refusal = server.post("chat", huge)
+        refusal = server.http.post(ROUTES["chat"], content=huge)
         seconds = time.monotonic() - began
         is_done.set()
         listening.result()
     assert refusal.json()["error"]["code"] == "context_length_exceeded"
-    assert max(later - earlier for earlier, later in pairwise(arrivals)) < seconds / 2
+    assert max(later - earlier for earlier, later in pairwise(arrivals)) < seconds / 4
 
 
 FAKE_LLAMA_SERVER = """#!{python}

@@ -7,17 +7,23 @@ import time
 from contextlib import closing
 
 import httpx
+import psutil
 import pytest
 
 from promptkit.server.preparing import Preparer
-from tests.chats import HI, call, calls, tool, user
+from promptkit.server.workshop import LARGE_BODY
+from tests.chats import HI, call, calls, result, tool, user
 from tests.server.conftest import start
 from tests.server.rig import ROUTES, events_in, wait_until
-from tests.server.samples import TOOLS
+from tests.server.samples import THOUGHT, TOOLS, written_call
 
 every_protocol = pytest.mark.parametrize("protocol", ROUTES)
 both_ways = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 
+CALLS_ONLY = (
+    "{% for c in m.tool_calls or [] %}{{ c.function.name }}"
+    "{% for key, value in c.function.arguments.items() %} {{ key }}={{ value }}{% endfor %}{% endfor %}"
+)
 BAD_SCHEMA = {"type": "object", "properties": {"a": {"$ref": "#/$defs/missing"}}}
 IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AA=="}}
 BAD_REQUESTS = [
@@ -213,6 +219,42 @@ def test_a_client_that_does_not_read_holds_the_engine_back(servers):
         wait_until(has_stalled, 120)
         assert engine.sent < 100_000 and engine.open == 1
     wait_until(lambda: engine.cancelled)
+
+
+def test_a_silent_engine_is_504(monkeypatch):
+    monkeypatch.setattr("promptkit.server.upstream.SILENCE_SECONDS", 0.2)
+    with closing(start()) as server:
+        server.engine.says("Hello", hold_at=2)
+        assert error_of(server.post("chat"), "chat")["code"] == "engine_timeout"
+        wait_until(lambda: server.engine.cancelled)
+
+
+def test_half_a_call_in_the_history_is_excused_and_nothing_else_is(servers):
+    server = servers(template="Qwen3-Coder")
+    history = [*HI, calls(call('{"city": "Os')), result("That is no JSON.")]
+    response = server.post("chat", messages=history, tools=[tool()])
+    assert (response.status_code, response.headers["x-promptkit-notes"]) == (200, "1")
+    assert '{"city": "Os' in server.engine.prompt_text
+    server = servers(template="{% for m in messages %}{{ m.content }}" + CALLS_ONLY + "{% endfor %}", eos="<|eos|>")
+    assert server.post("chat", messages=history).status_code == 200
+    assert "ignores tools" in error_of(server.post("chat", messages=history, tools=[tool()]), "chat")["message"]
+
+
+def test_a_large_body_is_built_apart_with_the_same_result_even_after_a_crash(server):
+    def ask(text="Hi<|im_end|>", **more):
+        response = server.post("messages", text, tools=TOOLS["messages"], **more)
+        content = [block.get("input") or block.get("thinking") for block in response.json().get("content", ())]
+        return response.status_code, response.headers["x-promptkit-injections"], content, server.engine.prompt
+
+    server.engine.says(THOUGHT + written_call())
+    padding, small = {"metadata": {"user_id": "a" * LARGE_BODY}}, ask()
+    assert ask(**padding) == small and small[:3] == (200, "1", ["Look.", {"city": "Oslo"}])
+    assert error_of(server.post("chat", "a" * LARGE_BODY), "chat")["code"] == "context_length_exceeded"
+
+    (builder,) = [each for each in psutil.Process().children() if "promptkit.server.workshop" in each.cmdline()]
+    builder.kill()
+    wait_until(lambda: builder.status() == psutil.STATUS_ZOMBIE)
+    assert ask(**padding) == small
 
 
 def test_a_bug_is_500_and_its_log_holds_no_text(server, monkeypatch, caplog):
