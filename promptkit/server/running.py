@@ -32,6 +32,7 @@ from promptkit.server.settings import Settings
 GRACE_SECONDS = 600
 """How long open replies have to finish after SIGTERM."""
 
+_OPEN_FILES = 10_240
 _LOGGING: dict[str, Any] = {
     "version": 1,
     "disable_existing_loggers": False,
@@ -58,6 +59,7 @@ def serve(
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: sys.exit(0))
     builder._model.renderer_for(has_tools=False)  # without a template, fail now
+    _allow_many_connections()
     with ExitStack() as stack:
         listener = stack.enter_context(_bind(*address))
         if weights:
@@ -87,6 +89,17 @@ def serve(
             uvicorn.Server(config).run([listener])
         else:
             Multiprocess(config, sockets=[listener]).run()
+
+
+def _allow_many_connections() -> None:
+    """A stream takes two sockets, and a shell's limit on open files can be as low as 256."""
+    with suppress(ImportError, ValueError, OSError):  # Windows has no such limit
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+        if 0 <= soft < wanted:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def _bind(host: str, port: int) -> socket.socket:
