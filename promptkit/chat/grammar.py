@@ -1,16 +1,23 @@
 """The grammar that holds a model's answer to a prompt to what the request demands."""
 
+import json
+import weakref
 from typing import Any
 
+from promptkit.bounded import BoundedDict
 from promptkit.chat.replies import syntax_for
 from promptkit.errors import MessageError
 from promptkit.model.families import END_TOKENS
 from promptkit.prompt.chat_model import ChatModel
+from promptkit.prompt.chat_syntax import ChatSyntax
 from promptkit.prompt.data import Results
 from promptkit.reply.grammar.forms import Forms
 from promptkit.reply.grammar.gbnf import TOKEN_FORMS, Dialect, write_gbnf
 from promptkit.reply.grammar.request import read_demands
 from promptkit.reply.grammar.turn import reply_rule
+
+_REMEMBERED = BoundedDict[tuple[weakref.ref[ChatSyntax], str, bool], str](8 << 20)
+"""An agent asks for the same grammar on every turn."""
 
 
 def grammar(
@@ -22,20 +29,27 @@ def grammar(
         )
     syntax = syntax_for(model, data)
     demands = read_demands(data.tools, tool_choice, parallel_tool_calls, response_format)
-    model = data.model or model
-    codec, turns = model.codec, syntax.turns
-    terminators = {
-        turns.after_answer.terminator or turns.after_answer.midway,
-        *({turns.after_call.terminator} & END_TOKENS),
-    }
-    ids = {text: token.id for text, token in codec.controls.items()}
-    forms = Forms(
-        turns.atoms,
-        ids,
-        model.end_ids,
-        frozenset(terminators - {""}),
-        turns.after_call.text,
-        codec.vocabulary.has_space_prefix,
+    try:
+        asked = json.dumps([data.tools, tool_choice, demands.is_parallel, response_format, dialect, data.begun_turn])
+    except (TypeError, ValueError, RecursionError):
+        asked = ""  # not plain data, which compiling reports with its place
+    key = (weakref.ref(syntax), asked, data.ends_in_prefill)
+    if (text := _REMEMBERED.get(key)) is None:
+        model = data.model or model
+        rule = reply_rule(syntax.reply, _forms(model, syntax), demands, data.begun_turn, data.ends_in_prefill)
+        text = write_gbnf(rule, dialect, model.codec.control_ids)
+        if asked:
+            _REMEMBERED.remember(key, text, len(asked) + len(text))
+    return text
+
+
+def _forms(model: ChatModel, syntax: ChatSyntax) -> Forms:
+    answer, call = syntax.turns.after_answer, syntax.turns.after_call
+    return Forms(
+        atoms=syntax.turns.atoms,
+        ids={text: token.id for text, token in model.codec.controls.items()},
+        end_ids=model.end_ids,
+        terminators=frozenset({answer.terminator or answer.midway, *({call.terminator} & END_TOKENS)} - {""}),
+        after_call=call.text,
+        has_space_prefix=model.codec.vocabulary.has_space_prefix,
     )
-    rule = reply_rule(syntax.reply, forms, demands, data.begun_turn, data.ends_in_prefill)
-    return write_gbnf(rule, dialect, codec.control_ids)

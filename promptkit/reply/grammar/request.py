@@ -26,8 +26,8 @@ class Demands:
     mode: Literal["auto", "none", "required"]
     tools: list[Tool]
     """Those that may be called."""
-    has_tools: bool
-    """Whether any is offered."""
+    offered: list[str]
+    """The names of all that the prompt offers."""
     is_parallel: bool
     answer: Node | None
     """The schema of the content, if that must be JSON."""
@@ -63,7 +63,7 @@ def read_demands(tools: Sequence[Any] | None, tool_choice: Any, parallel: Any, r
     answer, is_strict = _answer(response_format)
     limits_calls = mode != "auto" or not is_parallel or len(chosen) < len(offered) or any(t.strict for t in chosen)
     return Demands(
-        mode, chosen, bool(offered), is_parallel, answer, is_strict, bool(answer or (offered and limits_calls))
+        mode, chosen, list(offered), is_parallel, answer, is_strict, bool(answer or (offered and limits_calls))
     )
 
 

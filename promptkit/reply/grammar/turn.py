@@ -14,6 +14,8 @@ from promptkit.reply.grammar.strings import Quoting, any_text
 from promptkit.reply.grammar.values import compile_schema
 from promptkit.reply.syntax import Form, JsonCall, LiteralValues, ReplySyntax, TaggedArguments
 
+_TELLING_LETTERS, _FEW_TOOLS = 3, 16
+
 
 def reply_rule(
     syntax: ReplySyntax, forms: Forms, demands: Demands, begun: Sequence[tuple[str, str]], is_prefill: bool
@@ -114,11 +116,13 @@ class _Turn:
             return
         for head in (calls.head, calls.head_after_content, *calls.other_heads):
             yield from (signal for signal in signals_in(head) if len(signal) > 2)
-        if self._demands.has_tools:  # then bare JSON may be a call
-            keys = ["name"]
-            if isinstance(calls.body, JsonCall) and not calls.head:
-                keys += [calls.body.name_key, calls.body.arguments_key, calls.body.id_key or "id", "type"]
-            yield from (f'{AT_START}{{"{key}"' for key in keys)
+        # Bare JSON that names a tool is taken for a call. Watching for whole names would take too many rules.
+        names = {name[:_TELLING_LETTERS] for name in self._demands.offered}
+        names = names if len(names) <= _FEW_TOOLS else {""}
+        starts = {f'{fence}{{"name":"{name}' for name in names for fence in ("", "```json")}
+        if self._demands.offered and isinstance(body := calls.body, JsonCall) and not calls.head:
+            starts = {f'{{"{key}"' for key in (body.name_key, body.arguments_key, body.id_key or "id", "type")}
+        yield from (AT_START + "".join(start.split()) for start in starts)
 
 
 def _forms_of(syntax: ReplySyntax) -> Iterator[Form]:

@@ -1,7 +1,10 @@
 """The oracle: llama.cpp's own grammar engine, on a model that has a vocabulary and no weights."""
 
 import ctypes
+import importlib
 import json
+import subprocess
+import sys
 import tempfile
 from contextlib import contextmanager
 from functools import cached_property, lru_cache
@@ -119,3 +122,16 @@ def engine_for(oracle):
     }
     with tempfile.TemporaryDirectory() as folder:
         return Engine(write_gguf(Path(folder, "vocabulary.gguf"), values))
+
+
+def import_xgrammar():
+    """It is fetched without its dependencies, which take in a GPU's, since its grammar engine needs only torch."""
+    target = material.CACHE / "xgrammar-0.2.9"
+    if not target.exists():
+        with tempfile.TemporaryDirectory(dir=material.CACHE) as work:
+            install = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", f"{work}/packages"]
+            subprocess.run([*install, "xgrammar==0.2.9", "apache-tvm-ffi==0.1.16"], check=True)
+            Path(work, "packages").rename(target)
+    if str(target) not in sys.path:
+        sys.path.append(str(target))
+    return importlib.import_module("xgrammar")

@@ -12,8 +12,8 @@ from promptkit.reply.grammar.request import needs_grammar
 from tests import material
 from tests.chats import HI, assistant, call, calls, tool
 from tests.models import fitted
-from tests.reply.grammar.engine import fitted_engine
-from tests.reply.grammar.test_calls import Case
+from tests.reply.grammar.engine import fitted_engine, import_xgrammar
+from tests.reply.grammar.test_calls import ARGUMENTS, Case
 from tests.reply.grammar.test_schemas import CASES, record
 
 TOOLS = [tool("a"), tool("ab")]
@@ -78,6 +78,22 @@ def test_only_what_binds_the_model_needs_a_grammar():
     assert all([needs_grammar(TOOLS, "none"), needs_grammar(TOOLS, None, False), needs_grammar(None, None, None, JSON)])
     assert needs_grammar([function({}, strict=True)])
     assert needs_grammar([{"name": "f", "input_schema": {}, "strict": True}])
+
+
+def test_text_may_be_json_unless_it_would_be_read_as_a_call():
+    replies = ['{"name": "Bob"}', '{"name": "ab", "arguments": {"wrong": 1}}']
+    assert allowed(replies) == allowed(replies, tool_choice="none") == replies[:1]
+
+
+def test_a_remembered_grammar_is_given_only_for_the_same_request():
+    builder, _ = fitted(material.template("Qwen3-0.6B"))
+    prompt, other = (builder.build_prompt(HI, tools=tools) for tools in (TOOLS, [tool("a", city="integer")]))
+    begun = builder.build_prompt([*HI, assistant("So")], tools=TOOLS, continue_final_message=True)
+    moved = builder.with_template(material.template("Qwen3-Coder"))
+    grammars = [builder.grammar(each) for each in (prompt, other, begun)]
+    grammars += [builder.grammar(prompt, dialect="xgrammar"), moved.grammar(moved.build_prompt(HI, tools=TOOLS))]
+    assert len(set(grammars)) == 5
+    assert builder.grammar(builder.build_prompt([*HI, assistant("Yes"), *HI], tools=TOOLS)) is grammars[0]
 
 
 def test_thinking_that_is_turned_off_stays_off():
@@ -185,7 +201,7 @@ MIXED = {
 }
 
 
-@pytest.mark.slow
+@pytest.mark.heavy
 @pytest.mark.parametrize("name", NOTATIONS)
 def test_each_kind_of_schema_holds_in_each_notation(name):
     schemas = {key: schema for key, (schema, _) in CASES.items() if key not in UNFIT} | MIXED
@@ -219,11 +235,7 @@ def test_a_few_arguments_come_in_any_order(name):
     "name", ["Qwen3-0.6B", "Qwen3.5-4B", "gpt-oss-120b", "gemma-4-31B-it", "DeepSeek-V3.2", "LFM2.5-VL"]
 )
 def test_xgrammar_reads_its_dialect(name):
-    import xgrammar
-
-    from tests.reply.grammar.test_calls import ARGUMENTS
-
-    case = Case(name)
+    xgrammar, case = import_xgrammar(), Case(name)
     tokenizer = case.builder.tokenizer
     vocabulary = list(map(tokenizer.token_bytes, range(tokenizer.vocab_size)))
     compiler = xgrammar.GrammarCompiler(
