@@ -17,7 +17,7 @@ class CharsMap:
         size = int.from_bytes(data[:4], "little")
         if not size or size % 4 or len(data) <= 4 + size or data[-1]:
             raise ValueError("its precompiled normalizer is cut short")
-        self._units = struct.unpack_from(f"<{size // 4}I", data, 4)
+        self._units: tuple[int, ...] = struct.unpack_from(f"<{size // 4}I", data, 4)
         self._replacements = data[4 + size :]
         self._replacements.decode()
         if self._units[0] & _VALUE or not all(map(self._is_sound, range(len(self._units)))):

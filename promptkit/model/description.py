@@ -96,6 +96,8 @@ class ListedMerges:
 
     A tuple, since the garbage collector would walk a list this long at every full collection.
     """
+    is_checked: bool = True
+    """Whether each is known to make a token. If not, that is checked before the first is used."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,6 @@ from promptkit.model.charsmap import CharsMap
 from promptkit.model.description import (
     SPACE_SYMBOL,
     AddedToken,
-    ListedMerges,
     LongestMatch,
     Model,
     Normalizer,
@@ -31,7 +30,7 @@ from promptkit.model.description import (
 from promptkit.model.gguf_constants import Keys, TokenType
 from promptkit.model.gguf_keys import Header
 from promptkit.model.gguf_presets import PRESETS, STRIPPING_MODELS, Preset
-from promptkit.model.merges import check_merges
+from promptkit.model.merges import listed_merges
 
 _KEYS = Keys.Tokenizer
 # The gguf package does not list these yet.
@@ -114,7 +113,9 @@ def _bpe(header: Header) -> Vocabulary:
 
     vocabulary = Vocabulary(
         pieces=pieces,
-        kind=ScoredMerges(_scores(header)) if by_score else _merges(header),
+        kind=ScoredMerges(_scores(header))
+        if by_score
+        else listed_merges(tuple(header.strings(_KEYS.MERGES)), pieces, added),
         added=added,
         prepend=space if add_prefix and not scheme else "",
         normalizers=tuple(normalizing),
@@ -127,12 +128,6 @@ def _bpe(header: Header) -> Vocabulary:
     )
     add_bos = preset.forces_bos or header.get(_KEYS.ADD_BOS, bool, preset.add_bos)
     return _framed(vocabulary, add_bos, header.get(_KEYS.ADD_EOS, bool, False))
-
-
-def _merges(header: Header) -> ListedMerges:
-    merges = tuple(header.strings(_KEYS.MERGES))
-    check_merges(merges, set(header.tokens))
-    return ListedMerges(merges)
 
 
 def _unigram(header: Header) -> Vocabulary:

@@ -1,18 +1,32 @@
 """Checking that a list of merges fits its vocabulary."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 
 from promptkit.model.alphabet import ALPHABET
+from promptkit.model.description import AddedToken, ListedMerges
 
+_QUICKLY_CHECKED = 1 << 16
 _ALL_BUT_SEPARATORS = bytes(range(1, 256)).replace(b" ", b"")
 
 
-def check_merges(merges: Sequence[str], pieces: Container[str]) -> None:
+def listed_merges(
+    merges: tuple[str, ...], pieces: dict[str, int], added: Sequence[AddedToken] = (), is_suspect: bool = False
+) -> ListedMerges:
+    """Checking a long list takes a third as long as all the rest of loading, so it waits until one is needed."""
+    if len(merges) > _QUICKLY_CHECKED and not is_suspect:
+        return ListedMerges(merges, is_checked=False)
+    check_merges(merges, pieces, added)
+    return ListedMerges(merges)
+
+
+def check_merges(merges: Sequence[str], pieces: dict[str, int], added: Sequence[AddedToken]) -> None:
     """Raises ValueError for a merge that makes no token, or that starts from a character which is none.
 
     Any other half that is no token is never made, and so changes no id.
     """
-    # A loop over some hundred thousand merges would double the time to load, so it runs only if this fails.
+    if others := {token.text: token.id for token in added if token.text not in pieces}:
+        pieces = pieces | others
+    # A loop over some hundred thousand merges is slow, so it runs only if this fails.
     joined = "\0".join([*merges, ""])
     are_pairs = joined.encode().translate(None, _ALL_BUT_SEPARATORS) == b" \0" * len(merges)
     characters = set(ALPHABET if "Ġ" in pieces and "▁" not in pieces else joined)

@@ -1,6 +1,7 @@
 """A `tokenizer.json`, as a format-neutral description. A setting that is not understood is refused."""
 
 import base64
+import json
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,7 +16,6 @@ from promptkit.model.charsmap import CharsMap
 from promptkit.model.description import (
     SPACE_SYMBOL,
     AddedToken,
-    ListedMerges,
     Lowercase,
     Normalizer,
     Precompiled,
@@ -30,7 +30,7 @@ from promptkit.model.description import (
     Vocabulary,
     WordPiece,
 )
-from promptkit.model.merges import check_merges
+from promptkit.model.merges import listed_merges
 from promptkit.spelling import LONE_SURROGATE
 
 Json = dict[str, Any]
@@ -53,6 +53,8 @@ def read_vocabulary(content: Json, is_loaded: bool = False) -> Vocabulary:
     for decoder in decoders:
         if decoder["type"] not in _DECODERS and not decoder["type"] == kind == "WordPiece":
             raise Unsupported(f"the decoder {decoder['type']}")
+    # JSON can spell half of a surrogate pair, which UTF-8 cannot hold.
+    json.dumps([content.get("normalizer"), content.get("pre_tokenizer")], ensure_ascii=False).encode()
     prepend, normalizing = _normalizers(content.get("normalizer"))
     steps = [
         step for setting in _steps(content.get("pre_tokenizer"), "pretokenizers") for step in _pre_tokenizers(setting)
@@ -95,10 +97,9 @@ def _bpe(model: Json) -> Vocabulary:
     if not isinstance(listed, list) or len(set(map(type, listed))) > 1:
         raise ValueError("model.merges must be a list of texts, or of pairs")
     merges = tuple(listed if listed and isinstance(listed[0], str) else map(" ".join, listed))
-    check_merges(merges, pieces)
     return Vocabulary(
         pieces,
-        ListedMerges(merges),
+        listed_merges(merges, pieces, is_suspect=max(pieces.values()) >= len(pieces)),
         ignore_merges=_flag(model, "ignore_merges"),
         byte_fallback=_flag(model, "byte_fallback"),
         has_unknown=model.get("unk_token") is not None,
@@ -135,7 +136,12 @@ def _as_parsed(score: float) -> float:
 def _word_piece(model: Json, decoders: list[Json]) -> Vocabulary:
     pieces = _pieces(model["vocab"])
     prefix, max_length = model["continuing_subword_prefix"], model["max_input_chars_per_word"]
-    if type(prefix) is not str or type(max_length) is not int or max_length < 0:
+    if (
+        type(prefix) is not str
+        or LONE_SURROGATE.search(prefix)
+        or type(max_length) is not int
+        or not 0 <= max_length < 1 << 64
+    ):
         raise ValueError("the WordPiece settings should be a text and a length")
     if [step["type"] for step in decoders] not in ([], ["WordPiece"], ["ByteLevel"]):
         raise Unsupported("a WordPiece vocabulary with the decoder of another kind")
@@ -144,8 +150,12 @@ def _word_piece(model: Json, decoders: list[Json]) -> Vocabulary:
 
 
 def _pieces(vocab: dict[str, int]) -> dict[str, int]:
-    if set(map(type, vocab.values())) != {int} or not 0 <= min(vocab.values()) <= max(vocab.values()) <= MAX_TOKEN_ID:
+    ids = list(vocab.values())
+    is_in_order = ids == list(range(len(ids)))  # as nearly always, which saves the slower checks
+    if set(map(type, ids)) != {int} or not (is_in_order or 0 <= min(ids) <= max(ids) <= MAX_TOKEN_ID):
         raise ValueError("model.vocab must map tokens to ids")
+    if not is_in_order and len(set(ids)) != len(ids):
+        raise ValueError("model.vocab gives two tokens the same id")
     "".join(vocab).encode()  # JSON can spell half of a surrogate pair
     return vocab
 

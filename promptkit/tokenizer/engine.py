@@ -20,6 +20,7 @@ from promptkit.model.description import (
     Vocabulary,
     WordPiece,
 )
+from promptkit.model.merges import check_merges
 from promptkit.spelling import any_of
 from promptkit.tokenizer.cache import IdCache, Ids
 from promptkit.tokenizer.matching import LikeliestPieces, LongestPieces
@@ -62,7 +63,12 @@ class MergeTable:
     @cached_property
     def ranks(self) -> dict[str, int]:
         match self._vocabulary.kind:
-            case ListedMerges(merges):
+            case ListedMerges(merges, is_checked):
+                try:
+                    if not is_checked:
+                        check_merges(merges, self._vocabulary.pieces, self._vocabulary.added)
+                except ValueError as error:
+                    raise ModelError(f"The model's vocabulary is damaged: {error}. Fetch its files again.") from error
                 return dict(zip(merges, range(len(merges)), strict=True))
             case ScoredMerges(scores):
                 rank_of = {score: rank for rank, score in enumerate(sorted(set(scores), reverse=True))}
@@ -131,8 +137,12 @@ class PythonEngine:
             if unknown_id is None:
                 raise MessageError(f"The vocabulary has no tokens for {word!r:.80}. Remove it from the input.")
             yield word, unknown_id
-        for is_known, parts in groupby(chain.from_iterable(map(self._spell, symbols)), self._may_emit):
-            if is_known:
+
+        def is_known(part: str) -> bool:
+            return self._may_emit(part) and pieces[part] != unknown_id
+
+        for are_known, parts in groupby(chain.from_iterable(map(self._spell, symbols)), is_known):
+            if are_known:
                 yield from ((part, pieces[part]) for part in parts)
             elif unknown_id is not None:
                 yield "".join(parts), unknown_id

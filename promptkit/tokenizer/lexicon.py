@@ -3,6 +3,7 @@
 import hashlib
 import re
 from functools import cached_property
+from itertools import compress
 from weakref import WeakValueDictionary
 
 from promptkit.model.alphabet import ALPHABET, to_bytes, to_symbols
@@ -53,7 +54,8 @@ class Lexicon:
         return hashlib.sha256(b"".join(b"%d %b\0" % (token, self.bytes_of(token)) for token in tokens)).hexdigest()
 
     def pieces_among(self, tokens: frozenset[int]) -> frozenset[str]:
-        return frozenset(piece for piece, token in self.vocabulary.pieces.items() if token in tokens)
+        pieces = self.vocabulary.pieces
+        return frozenset(compress(pieces, map(tokens.__contains__, pieces.values())))
 
     def id_of(self, text: str) -> int | None:
         """The token, added or not, that is spelled exactly `text`."""

@@ -67,6 +67,7 @@ class _NativeEngine:
             return
         import fastokens
 
+        self._lexicon.merge_table.ranks  # noqa: B018 - a damaged list of merges is refused here
         self._separator_id = max(self._lexicon.vocabulary.pieces.values()) + 1
         content = {
             "model": _model(self._lexicon.vocabulary, self._banned, self._separator_id),

@@ -72,6 +72,7 @@ def without(piece):
         (without("Ġab"), "the merge 'Ġ ab'"),
         (without("b"), "the merge 'a b'"),
         (without("A"), "gaps"),
+        (with_model(vocab=BPE["model"]["vocab"] | {"A": 0}), "same id"),
         (with_model(merges="a b"), "merges must be a list"),
         (with_model(merges=["ab"]), "the merge 'ab'"),
         (with_model(merges=["ab", "Ġ a b"]), "the merge 'ab'"),
@@ -101,6 +102,15 @@ def test_an_added_token_after_a_gap_has_the_id_that_tokenizers_gives_it(tmp_path
     assert promptkit.load(folder).tokenizer.encode("<|x|>", parse_special=True) == expected == [49152]
 
 
+@pytest.mark.parametrize("engine", ["python", "native"])
+def test_a_long_list_of_merges_is_checked_before_any_is_used(tmp_path, engine):
+    (tmp_path / "tokenizer.json").write_text(json.dumps(with_model(merges=["a b"] * 70_000 + ["b a"])))
+    tokenizer = promptkit.load(tmp_path, engine=engine).tokenizer
+    for _ in range(3):
+        with pytest.raises(promptkit.ModelError, match="the merge 'b a'"):
+            tokenizer.encode("ab")
+
+
 def places(value):
     for key in range(len(value)) if isinstance(value, list) else value if isinstance(value, dict) else ():
         yield value, key
@@ -116,7 +126,7 @@ def test_a_mutated_file_is_refused_or_gives_the_ids_of_tokenizers(tmp_path, cont
         mutated = copy.deepcopy(content)
         holder, key = chooser.choice(list(places(mutated)))
         holder[key] = chooser.choice(
-            [None, True, 0, 2, -1, 10**30, 1.5, "", "a", "\ud800", [], [[]], {}, {"a": 1}, ...]
+            [None, True, 0, 2, -1, 10**30, 1.5, "", "zz", "\ud800", [], [[]], {}, {"a": 1}, ...]
         )
         if holder[key] is ...:
             del holder[key]
