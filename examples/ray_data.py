@@ -18,13 +18,11 @@ import promptkit
 
 class Encoder:
     def __init__(self, builder: promptkit.PromptBuilder) -> None:
-        self.builder = builder
+        self.encoder = builder.row_encoder()
 
-    def __call__(self, line: dict[str, str]) -> dict[str, Any]:
+    def __call__(self, line: dict[str, str]) -> list[dict[str, Any]]:
         # Rows are parsed here: Arrow would give every tool and call the keys of all the others.
-        row = json.loads(line["text"])
-        prompt = self.builder.build_prompt(row["messages"], tools=row.get("tools"))
-        return {"input_ids": prompt.ids, "assistant_masks": prompt.assistant_mask}
+        return self.encoder(json.loads(line["text"]))
 
 
 def keep_ray_on_loopback(home: str) -> None:
@@ -50,7 +48,7 @@ def main(model: str, source: str, target: str) -> None:
             ray.data.DataContext.get_current().execution_options.preserve_order = True
             rows = ray.data.read_text(source, encoding="utf-8-sig")
             pool = ray.data.ActorPoolStrategy(size=2)
-            rows.map(Encoder, fn_constructor_args=(builder,), compute=pool).write_parquet(target)
+            rows.flat_map(Encoder, fn_constructor_args=(builder,), compute=pool).write_parquet(target)
         finally:
             ray.shutdown()
 
