@@ -79,7 +79,7 @@ def serve(
         from promptkit.server import running
         from promptkit.server.settings import Settings
     except ModuleNotFoundError as error:
-        raise MessageError(f"The server needs {error.name}. Install it with: pip install 'promptkit[serve]'") from None
+        raise MessageError(f"The server needs {error.name}. Install promptkit with its `serve` extra.") from None
 
     if engine_arguments and (upstream or not engine_arguments[0].startswith("-")):
         raise MessageError(

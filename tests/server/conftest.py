@@ -1,4 +1,5 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 import pytest
@@ -32,14 +33,17 @@ def servers():
         return running[key]
 
     yield server_for
-    for server in running.values():
-        server.close()
+    with ThreadPoolExecutor(16) as pool:  # each takes a moment to notice
+        list(pool.map(Server.close, running.values()))
 
 
-@pytest.fixture(params=KINDS)
+@pytest.fixture(params=[KINDS[0], *(pytest.param(kind, marks=pytest.mark.slow) for kind in KINDS[1:])])
 def each(servers, request):
-    """A server in front of each kind of engine."""
+    """A server in front of each kind of engine. The quick run has all kinds only where a test asks for `every_kind`."""
     return servers(request.param)
+
+
+every_kind = pytest.mark.parametrize("each", KINDS, indirect=True)
 
 
 @pytest.fixture

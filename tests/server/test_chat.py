@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.chats import HI, assistant, call, calls, result, system, user
+from tests.server.conftest import every_kind
 from tests.server.rig import events_in, wait_until
 from tests.server.samples import LONG, THOUGHT, WEATHER, rendered, written_call
 
@@ -25,6 +26,7 @@ def ask(server, stream, messages=HI, **options):
 
 
 @both_ways
+@every_kind
 def test_the_engine_gets_the_exact_ids_and_the_client_gets_whole_characters(each, stream):
     text = "a🦉b 你好 é" * 12  # longer than any engine's default limit
     script = each.engine.says(text)
@@ -99,6 +101,7 @@ OTHER_FORMATS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("template", "eos", "reply"), OTHER_FORMATS, ids=[row[0] for row in OTHER_FORMATS])
 def test_calls_in_any_format_have_ids_that_never_repeat_and_can_be_sent_back(servers, template, eos, reply):
     server = servers(template=template, eos=eos)
@@ -183,6 +186,7 @@ def test_each_of_n_choices_has_its_own_seed(each, stream):
 
 @both_ways
 @pytest.mark.parametrize("top", [0, 2])
+@every_kind
 def test_logprobs_come_for_each_token_but_the_last(each, stream, top):
     each.engine.says("a b")
     entries = ask(each, stream, logprobs=True, top_logprobs=top).choices[0].logprobs.content

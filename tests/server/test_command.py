@@ -43,6 +43,7 @@ def finish_after_sigterm(server, engine):
     assert server.process.wait(30) == 0
 
 
+@pytest.mark.slow
 def test_keys_come_from_the_environment_logs_hold_no_secret_and_sigterm_waits(model_folder, engine):
     engine.key = "engine-key"
     environment = {"PROMPTKIT_API_KEY": "client-key\r\n", "PROMPTKIT_UPSTREAM_API_KEY": "engine-key"}

@@ -11,7 +11,7 @@ from promptkit.server.discovery import discover
 from promptkit.server.engines.adapter import Served
 from promptkit.server.engines.llama_server import LlamaServer
 from promptkit.server.settings import Settings
-from tests.server.conftest import QWEN3, fitted
+from tests.server.conftest import QWEN3, every_kind, fitted
 from tests.server.rig import ROUTES, closed_port
 from tests.server.samples import TOOLS, written_call
 from tests.server.scripted import KINDS, Engine
@@ -30,6 +30,7 @@ def content_of(response):
     return response.json()["choices"][0]["message"]["content"]
 
 
+@every_kind
 def test_sampling_options_go_by_each_engines_own_names(each):
     each.engine.says("Hi")
     each.post("chat", **SAMPLING, seed=5, repetition_penalty=1.5, logit_bias={"70": -100}, max_tokens=9)
@@ -43,6 +44,7 @@ def test_only_the_sampling_options_that_a_client_gives_are_sent(server, protocol
     assert server.engine.parameters.keys() == {"prompt", "stream", "n_predict", "temperature", "top_k"}
 
 
+@every_kind
 def test_a_limit_past_the_context_is_lowered_to_fit(each):
     each.engine.says("Hi")
     assert content_of(each.post("chat", max_tokens=64_000)) == "Hi"
@@ -57,6 +59,7 @@ def test_the_reply_ends_at_an_end_token_that_the_engine_does_not_know(servers, k
     assert (content_of(response), response.json()["usage"]["completion_tokens"]) == ("Hi", 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["vllm", "sglang"])
 def test_the_engine_is_not_stopped_at_an_end_token_that_a_call_may_follow(servers, kind):
     server = servers(kind, template="GigaChat3-10B-A1.8B", eos="<|eos|>")
@@ -89,6 +92,7 @@ def test_llama_servers_gaps_are_found_when_a_draft_model_runs_the_count_ahead():
 
 
 @pytest.mark.parametrize("protocol", ROUTES)
+@every_kind
 def test_a_forced_call_has_the_builders_grammar_in_the_engines_dialect(each, protocol):
     builder, _ = fitted(QWEN3)
     each.engine.says(written_call())

@@ -158,7 +158,9 @@ def test_an_engine_that_is_down_is_503():
             assert (response.status_code, error_of(response, protocol)["code"]) == (503, "engine_unavailable")
 
 
-@every_protocol
+@pytest.mark.parametrize(
+    "protocol", ["chat", *(pytest.param(p, marks=pytest.mark.slow) for p in ("messages", "responses"))]
+)
 @pytest.mark.parametrize("failure", ["reset", "end", "error", "garbage", "abort"])
 def test_an_engine_that_dies_in_mid_reply_never_gives_a_clean_finish(each, protocol, failure):
     each.engine.says("Hello", fails_at=3, failure=failure)
@@ -240,6 +242,7 @@ def test_half_a_call_in_the_history_is_excused_and_nothing_else_is(servers):
     assert "ignores tools" in error_of(server.post("chat", messages=history, tools=[tool()]), "chat")["message"]
 
 
+@pytest.mark.slow
 def test_a_large_body_is_built_apart_with_the_same_result_even_after_a_crash(server):
     def ask(text="Hi<|im_end|>", **more):
         response = server.post("messages", text, tools=TOOLS["messages"], **more)
