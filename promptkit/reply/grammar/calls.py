@@ -10,6 +10,7 @@ from promptkit.reply.grammar.notations import GAP, Framing, json_notation, pytho
 from promptkit.reply.grammar.request import Demands, Tool
 from promptkit.reply.grammar.rules import Budget, Repeat, Rule, Symbol, Symbols, optional
 from promptkit.reply.grammar.schemas import MAX_CHOICES
+from promptkit.reply.grammar.strings import within_json_string
 from promptkit.reply.grammar.tags import tagged
 from promptkit.reply.grammar.values import compile_schema
 from promptkit.reply.syntax import Arguments, CallId, CallSyntax, Form, JsonCall, Name, TaggedArguments, Text
@@ -56,13 +57,14 @@ class Calls:
             raise MessageError.at(
                 f"{tool.place}.name", "cannot stand in this template's calls. Use up to 128 letters, digits and _.:/-."
             )
-        body: Symbols = (compile_schema(tool.parameters, tool.strict, self._framings, budget),)
+        arguments = compile_schema(tool.parameters, tool.strict, self._framings, budget)
+        body: Symbols = (arguments,)
         if isinstance(syntax.body, JsonCall):
             name = json.dumps(tool.name, ensure_ascii=False)[1:-1]
-            body = tuple(self._object(syntax.body.form, name, body[0]))
+            body = tuple(self._object(syntax.body.form, name, arguments))
         return Rule("body", [(*body, *self._forms.symbols(syntax.tail, {Name: tool.name}))])
 
-    def _object(self, form: Form, name: str, arguments: Symbol) -> Iterator[Symbol]:
+    def _object(self, form: Form, name: str, arguments: Rule) -> Iterator[Symbol]:
         """The template's own keys in its own order, with any of JSON's spacings."""
         for node in form:
             if isinstance(node, Text):
@@ -72,6 +74,8 @@ class Calls:
                     yield from (GAP, piece)
                 if others and not others[-1]:
                     yield GAP
+            elif node == Arguments(as_string=True):
+                yield within_json_string(arguments)
             else:
                 yield from self._forms.symbols((node,), {Name: name, Arguments: arguments})
 

@@ -3,7 +3,7 @@
 import html
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial, reduce
 from typing import Literal
 
@@ -123,6 +123,28 @@ def constrained(
             except Unenforceable:
                 continue
     raise Unenforceable("it needs too many rules")
+
+
+def within_json_string(root: Rule) -> Rule:
+    """The texts of `root`, escaped and quoted. Some templates write a call's arguments so."""
+    quoting, copies, pending = Quoting(('"',), ('"',), "json"), dict[Rule, Rule](), list[Rule]()
+
+    def escaped(symbol: Symbol) -> Symbol:
+        if isinstance(symbol, Rule):
+            if symbol not in copies:
+                copies[symbol] = Rule(symbol.name)
+                pending.append(symbol)
+            return copies[symbol]
+        if isinstance(symbol, Repeat):
+            return replace(symbol, symbol=escaped(symbol.symbol))
+        if isinstance(symbol, Chars):
+            return _spell(quoting, False, symbol.ranges)
+        return quoting.literal(symbol) or "" if isinstance(symbol, str) else symbol
+
+    whole = Rule("quoted", [quoting.around(escaped(root))])
+    for rule in pending:  # it grows
+        copies[rule].alternatives = [tuple(map(escaped, alternative)) for alternative in rule.alternatives]
+    return whole
 
 
 def _cut(word: str, size: int) -> str:

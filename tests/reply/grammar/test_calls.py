@@ -60,7 +60,7 @@ class Case:
     """One template, with a vocabulary that has a token for each of its markers, or else a real one that has few."""
 
     def __init__(self, name, real=None, tools=TOOLS):
-        self.source, self.tools = material.template(name), tools
+        self.source, self.tools = name if "{" in name else material.template(name), tools
         self.builder, self.engine = real or fitted_engine(self.source)
         self.prompt = self.builder.build_prompt(HI, tools=tools, strict=False)
 
@@ -243,3 +243,29 @@ def test_forced_calls_are_valid_where_the_markers_are_plain_text(name):
     for reply in replies:
         check_valid(reply)
         assert reply.tool_calls
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        """{"name": "{{ f.name }}", "arguments": {{ f.arguments | tojson | tojson }}}""",
+        """{{ {"arguments": f.arguments, "type": "function", "name": f.name} | tojson(indent=2) }}""",
+        """{{ f.name }} {{ f.arguments }}""",
+        """{{ f.name }}({% for k, v in f.arguments.items() %}"""
+        """{{ k }}={{ v | tojson }}{{ ", " if not loop.last }}{% endfor %})""",
+    ],
+    ids=["a JSON string", "the name last", "Python's notation", "keywords"],
+)
+def test_forms_that_no_published_template_here_has(written):
+    case = Case(
+        "{{ tools | tojson }}{% for m in messages %}<|{{ m.role }}|>{{ m.content }}{% for c in m.tool_calls or [] %}"
+        f"{{% set f = c.function %}}<call>{written}</call>{{% endfor %}}{{{{ eos_token }}}}{{% endfor %}}"
+        "{% if add_generation_prompt %}<|assistant|>{% endif %}"
+    )
+    grammar = case.grammar(tool_choice="required")
+    assert case.engine.accepts(grammar, case.own(calls(call(ARGUMENTS, "run"))))
+    assert not case.engine.accepts(grammar, case.own(calls(call(ARGUMENTS | {"count": "x"}, "run"))))
+    replies = case.wanderings(4, tool_choice="required")
+    assert replies
+    for reply in replies:
+        check_valid(reply)
