@@ -57,6 +57,7 @@ REPLY_VARIANTS = (
             "<|channel|>commentary to=functions.{name} <|constrain|>json<|message|>",
             f"{_RECIPIENT}{_REST_OF_HEADER}",
             f"<|channel|>(?:{{rest}}<|channel|>)?{{rest}}{_RECIPIENT}{_REST_OF_HEADER}",
+            rf"<|channel|>{{rest}}<|constrain|>\s?functions\.{{name}}{_REST_OF_HEADER}",
         ),
         reasoning_opens=(rf"<|channel|>(?:{{rest}}<|channel|>)?\s?analysis{_REST_OF_HEADER}",),
         content_opens=(

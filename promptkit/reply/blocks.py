@@ -8,11 +8,11 @@ from functools import partial
 from promptkit.reply.calls import Tools
 from promptkit.reply.channel import Channel, Stopped
 from promptkit.reply.cursor import END, Cursor, Found, Reading
+from promptkit.reply.forms import text_of
 from promptkit.reply.mentions import is_mentioned, is_quoted, starts_code
 from promptkit.reply.outbox import Outbox
 from promptkit.reply.patterns import ReplyPatterns
-from promptkit.reply.results import Delta
-from promptkit.reply.sections import CUT_OFF, SectionReader
+from promptkit.reply.sections import CUT_OFF, LONE_JSON, SectionReader
 from promptkit.spelling import LONE_SURROGATE
 
 _LONGEST_START = 200
@@ -43,11 +43,7 @@ class BlockReader:
         self._prompt_length = len(begun)
         self._may_reread = not in_answer
         """The end of the reasoning is read again at most once, or the cost could grow with its square."""
-        self._sections = patterns.calls and SectionReader(
-            patterns, patterns.calls, self.cursor, self.outbox, tools, repair
-        )
-        if self._sections:
-            self._sections.prompt_length = len(begun)
+        self._sections = patterns.calls and SectionReader(patterns, self.cursor, self.outbox, tools, repair, len(begun))
         self._runs: list[tuple[int, int]] = []
         """For each run of calls, where in the text it starts, and how many deltas came before it."""
         self._reading = self._read_turn(patterns.syntax.starts_in_reasoning and not in_answer)
@@ -178,12 +174,13 @@ class BlockReader:
         (option, match), calls, before = found, self._patterns.calls, self.channel.last_characters
         if self._pause and self._pause in match[0]:
             return False
+        if option.word and before[-1:].isalnum():
+            return True
         if calls and option in calls.heads.options:
             # Without its wrapper's token, only the name of a tool makes it a call.
-            is_doubtful = (
-                option in calls.inner_heads and not LONE_SURROGATE.search(match[0]) and self._tools is not None
-            )
-            return starts_code(before) or (is_doubtful and match.groupdict().get("name") not in (self._tools or ()))
+            is_doubtful = option in calls.inner_heads and not LONE_SURROGATE.search(match[0])
+            is_unknown = self._tools is not None and match.groupdict().get("name") not in self._tools
+            return starts_code(before) or (is_doubtful and is_unknown)
         if calls and option in calls.mentionable:
             return (yield from is_mentioned(self.cursor, len(match[0]), before, may_start_a_line=True))
         if at_start or (calls and option in calls.openers):
@@ -196,10 +193,8 @@ class BlockReader:
         if not (calls and calls.bare_head.options and self._tools):
             return None
         starts = tuple(calls.bare_lead + name for name in self._tools)
-        while not (text := self.cursor.ahead(_LONGEST_START).lstrip()).startswith(starts):
-            if len(self.cursor.ahead(_LONGEST_START)) == _LONGEST_START or not any(
-                each.startswith(text) for each in starts
-            ):
+        while not (text := self.cursor.ahead(_LONGEST_START)).lstrip().startswith(starts):
+            if len(text) == _LONGEST_START or not any(each.startswith(text.lstrip()) for each in starts):
                 return None
             yield
         return (yield from self.cursor.peek(calls.bare_head))
@@ -209,7 +204,7 @@ class BlockReader:
         calls = self._patterns.calls
         if not (self._sections and calls and self._tools and (self._repair or calls.has_marked_tail)):
             return False
-        found = yield from self.cursor.peek(calls.lone_json)
+        found = yield from self.cursor.peek(LONE_JSON)
         if found is None or found[1]["name"] not in self._tools:
             return False
         return (yield from self._read_calls(self._sections.read_lone_json(found)))
@@ -252,15 +247,14 @@ class BlockReader:
 
     def _read_draft(self) -> Reading[Found | None]:
         """Reasoning from a call on. Only how the reasoning ends shows whether that was a draft, so it is held back."""
-        patterns, cursor = self._patterns, self.cursor
+        patterns, calls, cursor = self._patterns, self._patterns.calls, self.cursor
         cursor.taken = taken = list[str]()
-        is_in_call = False
+        is_in_call, tail = False, patterns.mark(text_of(calls.syntax.tail)) if calls else ""
         while found := (yield from cursor.until(patterns.in_draft)):
             length = len(found[1][0])
-            if found[0] not in patterns.reasoning_ends:
-                is_in_call = (
-                    patterns.calls is not None and found[0] in patterns.calls.starts and bool(patterns.calls.ends)
-                )
+            # One marker may close every kind of block, and then it closes the call.
+            if found[0] not in patterns.reasoning_ends or (is_in_call and found[1][0] == tail):
+                is_in_call = bool(calls and calls.ends and found[0] in calls.starts)
             elif not (yield from (is_mentioned if is_in_call else is_quoted)(cursor, length, "".join(taken[-2:])[-2:])):
                 break
             cursor.take(length)
@@ -280,9 +274,9 @@ class BlockReader:
         self._may_reread = False
         trial = BlockReader(self._patterns, self._tools, repair=self._repair, in_answer=True)
         trial.feed(draft + END)
-        deltas: list[Delta] = trial.deltas
+        deltas = trial.deltas
         after_text = max(
-            (at + 1 for at, delta in enumerate(deltas) if (delta.content + delta.reasoning).strip()), default=0
+            (at for at, delta in enumerate(deltas, 1) if delta.content.strip() or delta.reasoning), default=0
         )
         start = next((position for position, count in trial._runs if count >= after_text), None)
         calls = [delta.tool_call for delta in deltas[0 if start is None else after_text :] if delta.tool_call]

@@ -22,18 +22,18 @@ class CallPatterns:
         self.syntax = calls = syntax.calls
         self.compiler, self._switches = compiler, switches
         self._form = partial(form_of, atoms=compiler.atoms)
-        body, head, closer = calls.body, text_of(calls.head), text_of(calls.closer).strip()
         self.json = LiteralReader(compiler.spell, calls.python_literals)
         self.lenient_json = LiteralReader(compiler.spell, is_lenient=True)
 
-        following = [calls.head, calls.next_head or (), self._form(closer[:1] if closer.startswith("]") else closer)]
+        # What shows that a call is over, though its last marker was left out.
+        closer = text_of(calls.closer).strip()
+        following = [calls.head, calls.next_head or (), self._form("]" if closer.startswith("]") else closer)]
         after_call = "|".join([*filter(None, map(compiler.source, following)), END])
-        """What shows that a call is over, though its last marker was left out."""
         self.tagged: TaggedPatterns | None = None
-        if isinstance(body, TaggedArguments):
-            self.tagged = TaggedPatterns(compiler, body, after_call)
-        self._opens_body = self.tagged.opens_body if self.tagged else r"\{"
+        if isinstance(calls.body, TaggedArguments):
+            self.tagged = TaggedPatterns(compiler, calls.body, after_call)
         self.tail = Choice(compiler.endings(calls.tail, after_call, may_be_absent=True))
+        self.has_marked_tail = bool(compiler.atoms.markers(text_of(calls.tail)))
         self.closer = Choice([compiler.expect(calls.closer)] if closer else [])
 
         self.openers: list[Expected] = []
@@ -44,59 +44,62 @@ class CallPatterns:
         """The heads and openers that count in the middle of a block too."""
         self.unmarked: list[Expected] = []
         """The heads that honest content could start with."""
-        has_blocks = any(self._through_marker(text_of(form)) for form in syntax.content_opens)
-        outer = [self._add_head(form, has_blocks) for form in (calls.head, *calls.other_heads)]
+        self._compile_heads(text_of(calls.head))
+        self.next_head = Choice(self._next_heads(bool(closer)))
+        self.starts = frozenset([*self.heads.options, *self.openers])
+        self.marked = self.starts - set(self.unmarked)
+        self.marked_heads = [each for each in self.anywhere if not each.first.isalnum()]
+        self._compile_ends(text_of(self.tagged.body.end if self.tagged else calls.tail).strip(), closer)
+
+    def _compile_heads(self, head: str) -> None:
+        outer = list(map(self._add_head, (self.syntax.head, *self.syntax.other_heads)))
         self.inner_heads = [self._head(self._form(text)) for text in self._without_wrappers(head)]
         """Heads whose first markers were left out."""
         self.anywhere += self.inner_heads
-        bare = head.removeprefix(next(iter(compiler.atoms.markers(head)), "")).lstrip()
+        if self.tagged:
+            self.tagged.stop_values_at([each for each in (*outer, *self.inner_heads) if each in self.anywhere])
+
+        markers = self.compiler.atoms.markers
+        bare = head.removeprefix(next(iter(markers(head)), "")).lstrip()
         self.bare_lead, is_named, _ = bare.partition(probes.NAME)
-        is_bare = is_named and bare != head and not compiler.atoms.markers(self.bare_lead) and "<" not in self.bare_lead
+        is_bare = is_named and bare != head and not markers(self.bare_lead) and "<" not in self.bare_lead
         self.bare_head = Choice([self._head(self._form(bare))] if is_bare else [])
         """The head less its opening marker, where no other comes before the name. It counts only to start a block."""
         self.inner_heads += self.bare_head.options
         self.heads = Choice([*outer, *self.inner_heads])
 
-        if calls.next_head is not None:
-            self.next_head = Choice([self._head(calls.next_head)])
-            if closer and compiler.atoms.markers(text_of(calls.next_head).lstrip())[:1]:
-                self._add_opener(self._through_marker(text_of(calls.next_head).lstrip()), only_if_token=True)
-        elif self.unmarked:
-            self.next_head = Choice(self._head((*lead, *calls.head), True) for lead in ((Text(";"),), (Text(","),), ()))
-        else:
-            self.next_head = Choice([])
+    def _next_heads(self, has_closer: bool) -> list[Expected]:
+        calls = self.syntax
+        if calls.next_head is None:  # models join unmarked calls though their templates write only one
+            leads = ((Text(";"),), (Text(","),), ()) if self.unmarked else ()
+            return [self._head((*lead, *calls.head), is_unmarked=True) for lead in leads]
+        if has_closer and self.compiler.atoms.is_token(
+            opener := self._through_marker(text_of(calls.next_head).lstrip())
+        ):
+            self._add_opener(opener)
+        return [self._head(calls.next_head)]
 
-        ending = text_of(body.end if isinstance(body, TaggedArguments) else calls.tail).strip()
+    def _compile_ends(self, ending: str, closer: str) -> None:
+        compiler = self.compiler
         self.ends = [compiler.expect(self._form(text)) for text in self._telling_ends(ending, closer)]
         """Where a malformed call is taken to end."""
         self.section_ends = [each for each in self.ends if closer and each.pattern.search(compiler.mark(closer))]
         last_characters = {compiler.mark(text)[-1:] for text in (ending or "}", closer)}
         self.within_call = re.compile(f"[^{re.escape(''.join(sorted(last_characters)))}]*")
         """Text in which neither a call nor a run of them can end."""
-        self.starts = frozenset([*self.heads.options, *self.openers])
-        self.marked = self.starts - set(self.unmarked)
-        self.lone_json_ends = [
-            Choice([Expected(regex.compile(f"{SPACE}{fence}(?={SPACE}{END})"), "")]) for fence in ("", "```")
-        ]
-        self.has_marked_tail = bool(compiler.atoms.markers(text_of(calls.tail)))
-        self.lone_json = Choice([Expected(regex.compile(_LONE_JSON), "")])
-        marked_heads = [each for each in (*outer, *self.inner_heads, *self.openers) if each in self.anywhere]
-        self.marked_heads = [each for each in marked_heads if not each.first.isalnum()]
         ends = "|".join(each.pattern.pattern for each in self.ends) or r"\}"
         heads = "|".join(each.pattern.pattern for each in (*self.marked_heads, *self.next_head.options[:1]))
         self.overrun = regex.compile(rf"(?=\S)(?:{ends})(?={heads or '(?!)'}|{SPACE}\Z)")
         """Finds the true end of a call in a value that was never closed."""
-        if self.tagged:
-            self.tagged.stop_values_at([each for each in (*outer, *self.inner_heads) if each in self.marked_heads])
 
     def _head(self, form: Form, is_unmarked: bool = False) -> Expected:
-        opens_body, body = self._opens_body, self.syntax.body
+        opens_body, body = self.tagged.opens_body if self.tagged else r"\{", self.syntax.body
         if is_unmarked and isinstance(body, JsonCall):
             keys = (body.name_key, body.arguments_key, body.id_key or "id", "type")
             opens_body += rf'{SPACE}"(?:{"|".join(map(regex.escape, keys))})"'
         return self.compiler.expect(form, opens_body)
 
-    def _add_head(self, form: Form, has_blocks: bool) -> Expected:
+    def _add_head(self, form: Form) -> Expected:
         if form and isinstance(variant := form[0], Pattern):
             head, opener = self._head(form), self.compiler.expect(form)
             self.openers.append(opener)
@@ -105,7 +108,7 @@ class CallPatterns:
             return head
         text = text_of(form).strip()
         lead, opener_text = probes.WORD.split(text)[0].strip(), self._through_marker(text)
-        is_evident = bool(self._through_marker(lead)) or (len(lead) > 2 and not has_blocks)
+        is_evident = bool(self._through_marker(lead)) or len(lead) > 2
         head = self._head(form, is_unmarked=not (is_evident or opener_text))
         if is_evident:
             self.anywhere.append(head)
@@ -116,9 +119,9 @@ class CallPatterns:
         self._add_opener(opener_text, counts_anywhere=is_evident)
         return head
 
-    def _add_opener(self, text: str, counts_anywhere: bool = True, only_if_token: bool = False) -> None:
+    def _add_opener(self, text: str, counts_anywhere: bool = True) -> None:
         atoms = self.compiler.atoms
-        if text and (atoms.is_token(text) or not only_if_token) and not self._is_used_within(text):
+        if text and not self._is_used_within(text):
             opener = self.compiler.expect(self._form(text))
             self.openers.append(opener)
             self.mentionable += [opener] if atoms.is_marker(text) else []
@@ -157,6 +160,3 @@ class CallPatterns:
 
 def _flat(form: Form) -> Form:
     return tuple(part for node in form for part in getattr(node, "parts", None) or (node,))
-
-
-_LONE_JSON = rf'{SPACE}(?P<fence>```(?:json)?{SPACE})?(?=\{{{SPACE}"name"{SPACE}:{SPACE}"(?P<name>[^"\n]{{1,128}})")'

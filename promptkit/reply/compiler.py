@@ -67,7 +67,8 @@ class FormCompiler:
         if followed_by:
             source += f"(?={SPACE}(?:{regex.sub(r'[(][?]P<[a-z]+>', '(?:', followed_by)}))"
         pattern = regex.compile(SPACE + source if nodes and skip_space else source)
-        return Expected(pattern, self._first(nodes[0]) if nodes else "")
+        first = self._first(nodes[0]) if nodes else ""
+        return Expected(pattern, first, text_of(tuple(nodes[:1])).split()[0][:3] if first.isalpha() else "")
 
     def endings(self, form: Form, after_call: str, may_be_absent: bool = False) -> list[Expected]:
         """What ends a call: `form`, or `form` less its last marker if `after_call` shows that the call is over."""

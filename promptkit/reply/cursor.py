@@ -30,6 +30,8 @@ class Expected:
     pattern: regex.Pattern[str]
     first: str
     """The character that a match starts with, white space aside. Empty if that varies."""
+    word: str = ""
+    """Where that is a letter, the text that a match starts with. It then counts only at the start of a word."""
 
 
 Found = tuple[Expected, regex.Match[str]]
@@ -45,9 +47,22 @@ class Choice:
     def __init__(self, options: Iterable[Expected], passes: str = "") -> None:
         """`passes` is a pattern for text that can be passed over, though it starts as an option does."""
         self.options = tuple(dict.fromkeys(options))
+        passes = "|".join(filter(None, [passes, *map(self._other_words, {each.word for each in self.options})]))
         others = f"[^{re.escape(''.join(sorted({END, *(option.first for option in self.options)})))}]"
         self.plain = re.compile(f"(?:{others}+|{passes})*+" if passes else f"{others}*")
         """Text in which no option can start."""
+
+    def _other_words(self, word: str) -> str:
+        """A pattern for the first letter of `word` in any other word, or most words would have to wait."""
+        if not word or any(each.first == word[0] and each.word != word for each in self.options):
+            return ""
+        unlike = (f"{re.escape(word[1:at])}[^{re.escape(word[at])}]" for at in range(1, len(word)))
+        return rf"(?<=[^\W_]){word[0]}|{word[0]}(?={'|'.join(unlike) or '(?!)'})"
+
+
+def following(source: str) -> Choice:
+    """A choice of one pattern, to peek at or accept."""
+    return Choice([Expected(regex.compile(source), "")])
 
 
 class Cursor:

@@ -2,20 +2,13 @@
 
 import re
 
-import regex
-
-from promptkit.reply.cursor import END, Choice, Cursor, Expected, Reading
-
-
-def _following(pattern: str) -> Choice:
-    return Choice([Expected(regex.compile(pattern), "")])
-
+from promptkit.reply.cursor import END, Cursor, Reading, following
 
 _OPENING_QUOTE = re.compile(r"""(?:\A|[\s(\[*])[`"']\Z""")
 _WITHIN_A_LINE = re.compile(r"\S \Z")
-_QUOTE = _following(r"""[`"']""")
-_CLOSING_QUOTE = _following(rf"`[\s.,;:!?){END}]")
-_PROSE = _following(rf"[.,;:!?)][\s{END}]| [^\W\d]")
+_QUOTE = following(r"""[`"']""")
+_CLOSING_QUOTE = following(rf"`[\s.,;:!?){END}]")
+_PROSE = following(rf"[.,;:!?)][\s{END}]| [^\W\d]")
 
 
 def starts_code(before: str) -> bool:

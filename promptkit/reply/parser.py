@@ -46,12 +46,16 @@ class ReplyParser:
         if piece := self._pieces.get(token):
             body, space = piece
             held = self._held
-            deltas = []
-            if body:
+            if body is None:
+                deltas = []
+            elif held:
                 deltas = [*held, body]
                 self._deltas += deltas
                 held.clear()
-            if space:
+            else:
+                deltas = [body]
+                self._deltas.append(body)
+            if space is not None:
                 held.append(space)
             return deltas
         if text := self._call_texts.get(token):

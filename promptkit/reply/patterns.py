@@ -6,7 +6,7 @@ import regex
 
 from promptkit.reply.call_patterns import CallPatterns
 from promptkit.reply.compiler import FormCompiler
-from promptkit.reply.cursor import END, Choice, Expected
+from promptkit.reply.cursor import END, Choice, Expected, following
 from promptkit.reply.forms import text_of
 from promptkit.reply.literals import SPACE
 from promptkit.reply.syntax import Form, Pattern, ReplySyntax
@@ -49,7 +49,7 @@ class ReplyPatterns(FormCompiler):
         self.in_reasoning = Choice([*self.reasoning_closes, *drafts, *self.reasoning_ends, self.any_token])
         self.in_draft = Choice([*self.reasoning_closes, *drafts, *self.reasoning_ends, *(calls.ends if calls else ())])
         self.in_malformed_call = Choice([*calls.ends, *calls.marked_heads, *self.token_switches] if calls else [])
-        self.reply_end = Choice([Expected(regex.compile(SPACE + END), END)])
+        self.reply_end = following(SPACE + END)
 
     def _switch(self, form: Form) -> Expected:
         switch = self.expect(form)

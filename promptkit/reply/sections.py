@@ -2,15 +2,18 @@
 
 import re
 
-from promptkit.reply.call_patterns import CallPatterns
 from promptkit.reply.calls import USUAL_JSON, Call, CallReader, Tools
-from promptkit.reply.cursor import END, Choice, Consumer, Cursor, Expected, Found, Malformed, Reading
+from promptkit.reply.cursor import END, Choice, Consumer, Cursor, Expected, Found, Malformed, Reading, following
+from promptkit.reply.literals import SPACE
 from promptkit.reply.outbox import Outbox
 from promptkit.reply.patterns import ReplyPatterns
 from promptkit.reply.repair import mend
 from promptkit.reply.syntax import JsonCall
 
 CUT_OFF = "it was cut off"
+_NAMED_OBJECT = rf'\{{{SPACE}"name"{SPACE}:{SPACE}"(?P<name>[^"\n]{{1,128}})"'
+LONE_JSON = following(rf"{SPACE}(?P<fence>```(?:json)?{SPACE})?(?={_NAMED_OBJECT})")
+_LONE_JSON_END = {False: following(f"{SPACE}(?={END})"), True: following(f"{SPACE}```(?={SPACE}{END})")}
 _SHORT_RETURN, _MAX_LONG_RETURNS = 500, 8
 
 
@@ -20,18 +23,19 @@ class SectionReader:
     def __init__(
         self,
         patterns: ReplyPatterns,
-        calls: CallPatterns,
         cursor: Cursor,
         outbox: Outbox,
         tools: Tools | None,
         repair: bool,
+        prompt_length: int,
     ) -> None:
-        self._patterns, self._calls, self._cursor, self._outbox = patterns, calls, cursor, outbox
+        assert patterns.calls is not None
+        self._patterns, self._calls, self._cursor, self._outbox = patterns, patterns.calls, cursor, outbox
         self._tools, self._repair = tools, repair
-        self._reader = CallReader(calls, tools, repair, self._begin)
+        self._reader = CallReader(patterns.calls, tools, repair, self._begin)
         self._is_unmarked = self._is_lone_json = False
         self._long_returns = 0
-        self.prompt_length = 0
+        self._prompt_length = prompt_length
         """A call that ends within so much of the text was in the prompt, and is not offered."""
 
     def read(self, trigger: Found) -> Reading[str]:
@@ -77,7 +81,7 @@ class SectionReader:
         is_fenced = bool(start[1]["fence"])
         if calls.has_marked_tail and not is_fenced and (yield from cursor.accept(Choice(calls.tail.options[:1]))):
             self._offer(call)
-        elif self._repair and self._fits(call) and (yield from cursor.accept(calls.lone_json_ends[is_fenced])):
+        elif self._repair and self._fits(call) and (yield from cursor.accept(_LONE_JSON_END[is_fenced])):
             self._offer(call._replace(mends=(f"read {'fenced' if is_fenced else 'bare'} JSON as a call",)))
         else:
             return self._raw
@@ -110,10 +114,10 @@ class SectionReader:
         return self._tools is not None and call.name in self._tools and self._tools[call.name].fits(call.arguments)
 
     def _begin(self, call_id: str, name: str) -> Consumer | None:
-        return self._outbox.begin(call_id, name) if self._cursor.position > self.prompt_length else None
+        return self._outbox.begin(call_id, name) if self._cursor.position > self._prompt_length else None
 
     def _offer(self, call: Call) -> None:
-        if self._cursor.position > self.prompt_length:
+        if self._cursor.position > self._prompt_length:
             self._outbox.offer(call, self._patterns.spell(self._raw).strip())
 
     def _recover(self, reason: str) -> Reading[bool]:
@@ -130,7 +134,7 @@ class SectionReader:
         call = mend(self._raw, calls, self._tools) if self._repair and self._tools else None
         if call:
             self._offer(call)
-        elif cursor.position > self.prompt_length:
+        elif cursor.position > self._prompt_length:
             self._outbox.refuse(self._patterns.spell(self._raw).strip(), reason)
         return not is_closed
 

@@ -6,15 +6,15 @@ from typing import Any
 
 import regex
 
-from promptkit.reply.cursor import Choice, Consumer, Cursor, Expected, Malformed, Reading
+from promptkit.reply.cursor import END, Choice, Consumer, Cursor, Malformed, Reading, following
 from promptkit.reply.literals import MAX_DEPTH, SPACE, LiteralReader, dumps, lead_of
 from promptkit.reply.schemas import Schema
 from promptkit.reply.syntax import BareValues
 from promptkit.reply.tagged_patterns import TaggedPatterns
 
 _ANY_LITERAL = LiteralReader(is_lenient=True)
-_BRACKET = Choice([Expected(regex.compile(rf"{SPACE}[\[{{]"), "")])
-_BEFORE_EVIDENCE = {quote: re.compile(f"[^{quote}\\\\\n\udfff]*") for quote in "\"'"}
+_BRACKET = following(rf"{SPACE}[\[{{]")
+_BEFORE_EVIDENCE = {quote: re.compile(f"[^{quote}\\\\\n{END}]*") for quote in "\"'"}
 _CONTAINERS = frozenset({"array", "object"})
 _LEFT_EMPTY = object()
 

@@ -9,6 +9,9 @@ from itertools import chain, takewhile
 
 import pytest
 
+from promptkit.chat.replies import syntax_for
+from promptkit.prompt.prompt import data_of
+from promptkit.reply.forms import text_of
 from tests import material
 from tests.chats import HI, call, calls, tool
 from tests.reply.vocabularies import model_for
@@ -173,3 +176,19 @@ def test_any_soup_of_markers_parses_the_same_however_it_is_read(name):
         reply = model.parse_reply(ids, prompt, finished=finished, **options)
         assert summary(streamed(model, prompt, ids, finished, **options)) == summary(reply), ids
         json.dumps([reply.to_message(), [error.raw for error in reply.errors]], ensure_ascii=False).encode()
+
+
+@EACH_TEMPLATE
+def test_a_call_that_ends_unclosed_reasoning_is_run(name):
+    model, encode = model_for(name)
+    options = {"tools": TOOLS, "strict": False, "chat_template_kwargs": {"enable_thinking": True, "thinking": True}}
+    prompt = model.build_prompt(HI, **options)
+    syntax = syntax_for(model._model, data_of(prompt)).reply
+    opener = "" if model.parse_reply(encode("Hm."), prompt).reasoning else text_of(syntax.reasoning_open)
+    (made, *_) = model.parse_reply(encode(valid_reply(name)[2]), valid_reply(name)[1], finished=True).tool_calls
+    reply = model.parse_reply(encode(f"{opener}Let me see.\n{made.raw}"), prompt, finished=True)
+    if syntax.reasoning_close:
+        assert (reply.reasoning[:11], reply.content, reply.errors) == ("Let me see.", "", [])
+        assert [each.arguments for each in reply.tool_calls] == MADE[:1]
+    else:
+        assert reply.reasoning == ""

@@ -167,6 +167,7 @@ def test_a_bare_value_takes_the_type_of_its_schema(schema, written, value):
             '<|channel|>analysis to=functions.get_weather <|constrain|>json<|message|>{"city": "Oslo"}<|call|>',
             [OSLO],
         ),
+        (OSS, '<|channel|>commentary<|constrain|>functions.get_weather<|message|>{"city": "Oslo"}<|call|>', [OSLO]),
         # Wrappers
         (CODER, CODER_OSLO.removeprefix("<tool_call>\n"), [OSLO]),
         (CODER, CODER_OSLO.removesuffix("\n</tool_call>"), [OSLO]),
