@@ -89,9 +89,10 @@ class BlockReader:
             if self._sections and calls and cursor.taken is not None and channel is outbox.content:
                 if self._sections.is_text_if_cut_off(held):
                     self._write(channel, taken + rest, end=end)
-                elif held and not any(each.pattern.match(held, partial=True) for each in calls.closer.options):
-                    outbox.refuse(patterns.spell(held), CUT_OFF)
+                else:
                     channel.mark()
+                    if held and not any(each.pattern.match(held, partial=True) for each in calls.closer.options):
+                        outbox.refuse(patterns.spell(held), CUT_OFF)
             elif not self.is_paused:
                 self._write(channel, taken, patterns.spell)
                 self._cut_marker(outbox, channel, rest, end)

@@ -96,7 +96,7 @@ class SectionReader:
 
     @property
     def within_call(self) -> re.Pattern[str] | None:
-        return None if self._is_lone_json else self._calls.within_call
+        return self._calls.within_call if self._cursor.taken and not self._is_lone_json else None
 
     @property
     def _raw(self) -> str:

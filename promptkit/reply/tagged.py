@@ -209,7 +209,9 @@ class TaggedReader:
         if quote not in text:
             return False
         is_odd = text.count(quote) % 2 == 1
-        if is_odd and (is_special or text.startswith(quote) or text.endswith(quote)):
+        before, _, after = text.rpartition(quote)
+        opens_another = not (before and after) or before.endswith(tuple("([{=, "))
+        if is_odd and (is_special or opens_another):
             return True
         keys = [
             each["key"] for each in self._patterns.key_and_quote.finditer(text) if text.startswith(quote, each.end())

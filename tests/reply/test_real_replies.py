@@ -285,6 +285,7 @@ def test_what_only_looks_like_a_call_stays_in_the_content(template, text, repair
         # More than one reading fits, or none does.
         (GEMMA, gemma(f"city:{Q}Oslo,days:2"), None),
         (GEMMA, gemma(f"days:Oslo{Q}"), None),
+        ("LFM2.5-VL", lfm('get_weather(city="x = [f("a")]")'), None),
         (CODER, coder(f"{parameter('city', 'Oslo')}\n2\n</parameter>"), None),
         (LLAMA, '<|python_tag|>brave_search.call(query="Oslo")', None),
         (OSS, "<|channel|>commentary to=python <|constrain|>code<|message|>print(1)", None),

@@ -176,3 +176,15 @@ def test_time_is_linear_even_if_the_reply_is_read_after_each_id(template, start,
         return time.process_time() - began
 
     assert any(seconds(6000) < 20 * seconds(600) for _ in range(3))
+
+
+def test_text_after_a_call_leaves_at_once():
+    model, encode = model_for(QWEN)
+    parser = model.reply_parser(model.build_prompt(HI, tools=tools()))
+    assert (
+        "".join(delta.content for token in encode(hermes("Oslo") + "Done.") for delta in parser.push(token)) == "Done."
+    )
+
+
+def test_the_space_before_a_call_is_no_content_even_if_no_end_comes():
+    assert stream(QWEN, f"So.\n{hermes('Oslo')}", finished=False)[0].reply.content == "So."
