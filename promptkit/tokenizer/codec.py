@@ -124,11 +124,6 @@ class Codec:
                 run_start = end
         return parts_of(text, kept)
 
-    def encode(
-        self, text: str, marks: Sequence[Mark] = (), place: int = AT_START, respelled: Sequence[Span] = ()
-    ) -> list[int]:
-        return self.encode_parts(parts_of(text, marks), place, respelled)
-
     def encode_parts(self, parts: Parts, place: int = AT_START, respelled: Sequence[Span] = ()) -> list[int]:
         return flatten(self.encode_chunks(parts, place, respelled))
 
@@ -210,6 +205,5 @@ class Codec:
     @property
     def drops_leading_space(self) -> bool:
         """Byte-level decoders keep the space that their encoder added."""
-        return (
-            self.vocabulary.has_space_prefix and not self.lexicon.byte_level
-        ) or self.lexicon.word_pieces is not None
+        has_prefix = self.vocabulary.has_space_prefix or self.lexicon.word_pieces is not None
+        return has_prefix and not self.lexicon.byte_level

@@ -13,7 +13,7 @@ from promptkit.model.description import ListedMerges, PreTokenizer, RankedMerges
 from promptkit.tokenizer.cache import Ids
 from promptkit.tokenizer.engine import Engine, PythonEngine, encode_each
 from promptkit.tokenizer.lexicon import Lexicon
-from promptkit.tokenizer.pattern import KNOWN, portable_form
+from promptkit.tokenizer.pattern import is_known, portable_form
 
 # To PCRE2, a bare script name also takes in punctuation that the script merely uses.
 _SCRIPT = re.compile(r"(?<=\\[pP])\{(Han|Hiragana|Katakana|Hangul|Latin|Greek|Cyrillic|Arabic|Thai)\}")
@@ -54,8 +54,8 @@ class _NativeEngine:
     ) -> None:
         self._lexicon, self._banned, self._python = lexicon, banned, python
         self._pre_tokenizer = {"type": "Sequence", "pretokenizers": list(map(_step, steps))} if steps else None
-        is_known = all(step.pattern in KNOWN for step in steps if isinstance(step, Split))
-        self._match_limit = None if is_known else _STEPS_FOR_A_STRANGER
+        are_known = all(is_known(step.pattern) for step in steps if isinstance(step, Split))
+        self._match_limit = None if are_known else _STEPS_FOR_A_STRANGER
         missing = lexicon.missing_bytes
         self._find_missing = re.compile(b"[%s]" % re.escape(missing)).search if missing else None
         self._compiled: Any = None

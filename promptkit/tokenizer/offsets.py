@@ -10,7 +10,7 @@ from promptkit.tokenizer.codec import Codec
 
 
 def offsets(codec: Codec, text: str, marks: Sequence[Mark], respelled: Sequence[Span] = ()) -> list[Span]:
-    """A span for each id of `codec.encode(text, marks)`. Tokens that share a character each cover it."""
+    """A span for each id of `text` with a control token at each mark. Tokens that share a character each cover it."""
     spans: list[Span] = []
     position = 0
     bounds = [*marks, (len(text), len(text), "")]

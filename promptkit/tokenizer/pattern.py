@@ -13,19 +13,25 @@ from promptkit.model import patterns, unicode_tables
 from promptkit.model.gguf_presets import PRESETS
 from promptkit.model.oniguruma import translate
 
-KNOWN = {patterns.ANY_DIGIT, patterns.ANY_DIGITS}.union(*(preset.splits for preset in PRESETS.values()))
-"""These take time in step with the text, and so need no watching."""
+_KNOWN = {patterns.ANY_DIGIT, patterns.ANY_DIGITS}.union(*(preset.splits for preset in PRESETS.values()))
 
 _SECONDS, _SECONDS_PER_CHARACTER = 1.0, 5e-6
+_THOUSANDS_OF_DIGITS = patterns.THOUSANDS.replace(r"\p{N}", r"\d")
 # As written, these rescan a long run from each of its positions. The replacements match the same.
 _LINEAR_FORMS = {
     patterns.THOUSANDS: rf"(?<=\p{{N}})\p{{N}}{{3}}|{patterns.THOUSANDS}",
+    _THOUSANDS_OF_DIGITS: rf"(?<=\d)\d{{3}}|{_THOUSANDS_OF_DIGITS}",
     patterns.THOUSANDS_TO_WORD_END: r"\G(?<=\d)\d{3}|(?<!\d)\d{1,3}(?=(?:\d{3})*(?!\w))",
 }
 _PROPERTY = re.compile(r"(\\[pP]\{[^}]*\}|\\[dD])|\\.", re.DOTALL)
 _UNASSIGNED = "\U0010ffff"
 # A small letter in Unicode 16, and of no case since.
 _RETYPED, _LIKE_RETYPED = "\u0295", "\u0296"
+
+
+def is_known(source: str) -> bool:
+    """Whether it is one that takes time in step with the text, and so needs no watching."""
+    return source in _KNOWN or source.replace("\r", r"\r").replace("\n", r"\n") in _KNOWN
 
 
 def portable_form(source: str) -> str:
@@ -42,7 +48,7 @@ def portable_form(source: str) -> str:
 class Pattern:
     def __init__(self, source: str) -> None:
         self.source = source
-        self._is_known = source in KNOWN
+        self._is_known = is_known(source)
         self._compiled = self._compile(portable_form(source))
         self._has_properties = any(_PROPERTY.findall(self._compiled.pattern))
 
@@ -57,7 +63,7 @@ class Pattern:
     def _for_newer_characters(self) -> regex.Pattern[str]:
         return self._compile(_PROPERTY.sub(_as_in_unicode_16, portable_form(self.source)))
 
-    def compiled_for(self, text: str) -> regex.Pattern[str]:
+    def _compiled_for(self, text: str) -> regex.Pattern[str]:
         if text.isascii() or not self._has_properties or not has_newer_character(text):
             return self._compiled
         return self._for_newer_characters
@@ -68,9 +74,11 @@ class Pattern:
 
     def texts(self, text: str, deadline: float | None) -> list[str]:
         """What each match spells. Some may be empty."""
-        compiled = self.compiled_for(text)
+        compiled = self._compiled if text.isascii() else self._compiled_for(text)
         if compiled.groups:
             return [text[start:end] for start, end in self.spans(text, deadline)]
+        if deadline is None:
+            return compiled.findall(text, concurrent=False)
         try:
             return compiled.findall(text, concurrent=False, timeout=_seconds_until(deadline))
         except (TimeoutError, MemoryError):
@@ -80,7 +88,7 @@ class Pattern:
         """Oniguruma passes over an empty match that touches the match before it."""
         reached = -1
         try:
-            for match in self.compiled_for(text).finditer(text, concurrent=False, timeout=_seconds_until(deadline)):
+            for match in self._compiled_for(text).finditer(text, concurrent=False, timeout=_seconds_until(deadline)):
                 if match.end() != reached:
                     yield match.span()
                 reached = match.end()
@@ -104,8 +112,7 @@ def _newer_characters() -> str:
     bounds = [[int(code, 16) for code in part.split("-")] for part in unicode_tables.ASSIGNED.split()]
     ranges = []
     for before, after in pairwise(bounds):
-        # No version has yet put a character beyond the first 16,384 of a gap.
-        gap = "".join(map(chr, range(before[-1] + 1, min(after[0], before[-1] + 0x4000))))
+        gap = "".join(map(chr, range(before[-1] + 1, after[0])))
         ranges += [f"{run[0]}-{run[-1]}" for run in _find_assigned(gap)]
     return "".join(ranges)
 

@@ -61,15 +61,20 @@ def _compile_step(step: PreTokenizer) -> Callable[[list[str]], list[str]]:
 
 def _split_all(pattern: Pattern, step: Split, words: list[str]) -> list[str]:
     deadline = pattern.deadline(sum(map(len, words)))
+    isolates = step.behavior == "Isolated"
     keeps_only_matches = step.behavior == "Removed" and step.invert
     parts: list[str] = []
     for word in words:
-        if step.behavior == "Isolated" or keeps_only_matches:
+        if isolates or keeps_only_matches:
             matches = pattern.texts(word, deadline)
             if keeps_only_matches or sum(map(len, matches)) == len(word):
                 parts += matches
                 continue
-        parts += _grouped(_stretches(word, pattern.spans(word, deadline)), step)
+            if not matches:
+                parts.append(word)
+                continue
+        stretches = _stretches(word, pattern.spans(word, deadline))
+        parts += [stretch for stretch, _ in stretches] if isolates else _grouped(stretches, step)
     return parts if all(parts) else list(filter(None, parts))
 
 

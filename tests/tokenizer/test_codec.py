@@ -1,5 +1,6 @@
 import pytest
 
+from promptkit.segments import parts_of
 from promptkit.tokenizer.offsets import offsets
 from tests.models import builder
 
@@ -13,10 +14,10 @@ def test_a_respelled_span_has_a_token_for_each_character_and_decodes_the_same(na
     marks = [(*match.span(), end) for match in codec.control_pattern.finditer(text)]
     start = text.index("[INST]")
     ids, spans = (
-        codec.encode(text, marks, respelled=[(start, start + 6)]),
+        codec.encode_parts(parts_of(text, marks), respelled=[(start, start + 6)]),
         offsets(codec, text, marks, [(start, start + 6)]),
     )
-    whole = codec.encode(text, marks)
+    whole = codec.encode_parts(parts_of(text, marks))
     assert tokenizer.decode(ids, special=True) == tokenizer.decode(whole, special=True)
     assert {(at, at + 1) for at in range(start, start + 6)} <= set(spans)
     assert (len(spans), ids[-2:]) == (len(ids), whole[-2:])

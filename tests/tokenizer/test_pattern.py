@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import promptkit
 from promptkit.model import patterns
 from promptkit.model.description import Split
+from promptkit.model.gguf_presets import PRESETS
 from promptkit.tokenizer import pattern
 from promptkit.tokenizer.splitting import compile_steps
 from tests.models import ENGINES, builder, reference_ids
@@ -91,7 +92,16 @@ def test_any_pattern_splits_as_in_tokenizers(atoms, behavior):
     assert_splits_alike("".join(atoms), texts, behavior)
 
 
-NEWER = ["a \U0001fa8a", "1\U00011de01", "a\u088fb", "A\u0295B \u0295A", "\n\n\u180e", "a  \u180e", "x \u1acf!"]
+NEWER = [
+    "a \U0001fa8a",
+    "1\U00011de01",
+    "a\u088fb",
+    "A\u0295B \u0295A",
+    "\n\n\u180e",
+    "a  \u180e",
+    "x \u1acf!",
+    "a\U0003d000",
+]
 
 
 @pytest.mark.parametrize("source", [patterns.DEEPSEEK3, patterns.GPT4O, patterns.LLAMA3, patterns.THREE_DIGITS])
@@ -104,6 +114,15 @@ def test_a_character_newer_than_the_references_unicode_splits_as_unassigned(sour
 def test_characters_that_versions_of_unicode_differ_on_give_the_ids_of_tokenizers(name, engine):
     for text in NEWER * 2:
         assert builder(name, engine=engine).tokenizer.encode(text) == reference_ids(name, text), text
+
+
+@pytest.mark.parametrize("name", ["superbpe", "afmoe", "tiny_aya"])
+def test_a_long_number_is_cut_into_thousands_in_one_pass(name):
+    (source,) = (source for source in PRESETS[name].splits if "(?=(?:" in source)
+    assert_splits_alike(source, ["1234 12345a 123456.1234567", "7" * 301])
+    start = time.thread_time()
+    compile_steps([Split(source)])("1" * 30_000 + "x")
+    assert time.thread_time() - start < 0.5
 
 
 @pytest.mark.parametrize("engine", ENGINES)

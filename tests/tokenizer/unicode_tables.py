@@ -22,7 +22,7 @@ def _written(code: int) -> str:
     return f"\\\\x{code:02x}" if code < 0x80 else chr(code)
 '''
 # The planes between these hold no character, and those after them only private ones.
-CHARACTERS = [chr(code) for code in (*range(0xD800), *range(0xE000, 0x34000), *range(0xE0000, 0xE0200))]
+CHARACTERS = [chr(code) for code in (*range(0xD800), *range(0xE000, 0x40000), *range(0xE0000, 0xE0200))]
 PRIVATE_PLANES = " F0000-FFFFD 100000-10FFFD"
 
 
