@@ -41,6 +41,7 @@ def test_a_damaged_file_is_refused_and_nothing_in_it_is_run(tmp_path, content, c
         load(tmp_path, content.encode())
 
 
+@pytest.mark.slow
 def test_a_mutated_file_is_refused_or_read_as_python_reads_it(tmp_path):
     for data in mutations(file_of(TOKENS).encode(), 300):
         try:

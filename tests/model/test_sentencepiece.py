@@ -96,6 +96,7 @@ def mutations(data, count):
 
 
 @pytest.mark.parametrize("model_type", ["bpe", "unigram"])
+@pytest.mark.slow
 def test_a_mutated_file_is_refused_or_read_as_sentencepiece_reads_it(tmp_path, model_type):
     text, read = "the quick fox... a b é", 0
     for data in mutations(trained(model_type=model_type, normalization_rule_name="identity"), 400):

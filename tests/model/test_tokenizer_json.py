@@ -118,6 +118,7 @@ def places(value):
 
 
 @pytest.mark.parametrize("content", [BPE, UNIGRAM, WORD_PIECE], ids=lambda content: content["model"]["type"])
+@pytest.mark.slow
 def test_a_mutated_file_is_refused_or_gives_the_ids_of_tokenizers(tmp_path, content):
     """Where `tokenizers` refuses a file that we read, what was lost must be something that bears on no id."""
     text, chooser, compared = "ab  ab Abb a.<|e|>abbb", random.Random(0), 0

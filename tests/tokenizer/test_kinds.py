@@ -79,6 +79,7 @@ def test_an_unknown_token_that_also_ends_a_text_is_never_given_for_data(tmp_path
 
 
 @pytest.mark.parametrize("name", QUICK)
+@pytest.mark.slow
 def test_offsets_are_in_order_and_within_the_text(name):
     for text in mixed_texts(200):
         prompt = loaded(name).build_prompt([user(text)])
@@ -198,3 +199,9 @@ def test_other_settings_of_unigram_behave_as_in_tokenizers(tmp_path, pre_tokeniz
     oracle, encode = of_tokenizers(tmp_path / "tokenizer.json"), promptkit.load(tmp_path).tokenizer.encode
     for text in mixed_texts(500, [*"ab. é你🦉", "<0x41>"]):
         assert encode(text) == oracle.encode(text), text
+
+
+@pytest.mark.parametrize(("name", "shown"), [("t5", "'🦉'"), ("bert", "'a🦉'")])
+def test_text_that_became_the_unknown_token_is_noted(name, shown):
+    assert f"cannot spell {shown}" in loaded(name).build_prompt([user("Say a🦉 twice")]).notes[0]
+    assert not loaded(name).build_prompt([user("Say it twice")]).notes

@@ -6,7 +6,9 @@ from promptkit.tokenizer.id_sets import any_among_many
 from promptkit.tokenizer.runs import RunEncoder
 from tests import material
 from tests.chats import user
+from tests.model.makers import llama_tokenizer, rank_file
 from tests.models import reference_ids
+from tests.tokenizer.kinds import mixed_texts
 
 
 @pytest.fixture
@@ -54,3 +56,11 @@ def test_a_control_id_among_very_many_is_refused(monkeypatch, forged):
 @pytest.mark.parametrize("ids", [[0], (3,), [1, 2, 4], [70_000], [69_999, 70_001, 4_000_000]])
 def test_looking_among_many_ids_agrees_with_a_set(wanted, ids):
     assert any_among_many(wanted, ids) == bool(wanted.intersection(ids))
+
+
+@pytest.mark.slow
+def test_a_rank_file_gives_its_makers_ids(compilations):
+    encode, oracle = promptkit.load(rank_file("llama3"), engine="native").tokenizer.encode, llama_tokenizer("llama3")
+    for text in mixed_texts(2000):
+        assert encode(text) == oracle.encode(text, bos=False, eos=False), text
+    assert len(compilations) == 1

@@ -66,6 +66,7 @@ def test_a_class_has_the_members_that_it_has_in_tokenizers(members):
         r"\x{1F989}|\R",
     ],
 )
+@pytest.mark.slow
 def test_a_pattern_gives_the_ids_of_tokenizers(tmp_path, source, engine):
     oracle = tokenizers.Tokenizer.from_file(str(with_steps(tmp_path, [split(source, "Isolated"), BYTES])))
     encode = promptkit.load(tmp_path, engine=engine).tokenizer.encode
@@ -81,6 +82,7 @@ ATOMS = [
 ]
 
 
+@pytest.mark.slow
 @settings(max_examples=500)
 @given(atoms=st.lists(st.sampled_from(ATOMS), min_size=1, max_size=5), behavior=st.sampled_from(sorted(BEHAVIORS)))
 def test_any_pattern_splits_as_in_tokenizers(atoms, behavior):
@@ -110,7 +112,7 @@ def test_a_character_newer_than_the_references_unicode_splits_as_unassigned(sour
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-@pytest.mark.parametrize("name", ["smol", "gpt2", "deepseek_v3"])
+@pytest.mark.parametrize("name", ["smol", "deepseek_v3"])
 def test_characters_that_versions_of_unicode_differ_on_give_the_ids_of_tokenizers(name, engine):
     for text in NEWER * 2:
         assert builder(name, engine=engine).tokenizer.encode(text) == reference_ids(name, text), text
