@@ -267,7 +267,8 @@ def test_the_server_parses_every_kind_of_grammar(server):
 def test_ray_gives_the_single_process_result(tmp_path):
     from pyarrow import parquet
 
-    from tests.cli.test_commands import ROWS, write_rows
+    from tests.cli.test_batch import write_rows
+    from tests.training.data_sets import ROWS
 
     example = Path(llama_server.__file__).with_name("ray_data.py")
     source = write_rows(tmp_path / "in.jsonl", ROWS)

@@ -84,6 +84,7 @@ def test_the_length_of_a_common_image(tmp_path, name, length):
     assert end - start == length
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pans", [False, True])
 def test_gemmas_own_template_and_vocabulary_give_its_processors_ids(pans):
     tokenizer = auto_tokenizer("gemma3")
@@ -169,6 +170,7 @@ def test_a_conversation_appends_expanded_images(tmp_path):
     assert conversation.ids.count(oracle.token_to_id("<|image_pad|>")) == 391 + 8
 
 
+@pytest.mark.slow
 def test_a_real_template_and_given_settings_need_no_config(tmp_path):
     write_model(tmp_path, "qwen", None, template=material.template("Qwen3.5-4B"))
     prompt = promptkit.load(tmp_path).build_prompt([user([image()])], expand_images=QWEN3)

@@ -1,6 +1,7 @@
 """The whole of a reply: reasoning, then content or calls, then the end."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from promptkit.errors import MessageError
 from promptkit.reply.grammar.calls import Calls
@@ -12,7 +13,7 @@ from promptkit.reply.grammar.request import Demands
 from promptkit.reply.grammar.rules import Budget, Rule, Symbols, Token, after, optional
 from promptkit.reply.grammar.strings import Quoting, any_text
 from promptkit.reply.grammar.values import compile_schema
-from promptkit.reply.syntax import Form, JsonCall, LiteralValues, ReplySyntax, TaggedArguments
+from promptkit.reply.syntax import Form, JsonCall, LiteralValues, Pattern, ReplySyntax, TaggedArguments
 
 _TELLING_LETTERS, _FEW_TOOLS = 3, 16
 
@@ -22,6 +23,9 @@ def reply_rule(
 ) -> Rule:
     """What may follow `begun`, which is what the prompt holds of the turn: texts, each with the token after it."""
     budget = Budget()
+    # A variant that is a pattern is only ever read.
+    openers = tuple(form for form in syntax.content_opens if not any(isinstance(node, Pattern) for node in form))
+    syntax = replace(syntax, content_opens=openers)
     turn = _Turn(syntax, forms, demands, budget)
     start: list[str | Token] = []
     for text, token in begun:

@@ -211,7 +211,8 @@ def test_the_content_is_the_demanded_json(template):
 
 @lru_cache(maxsize=1)
 def real(vocabulary):
-    return builder(vocabulary), Engine(material.gguf(vocabulary))
+    engine = Engine(material.gguf(vocabulary))
+    return builder(vocabulary), engine
 
 
 @pytest.mark.parametrize(

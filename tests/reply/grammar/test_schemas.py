@@ -204,6 +204,7 @@ def test_the_older_drafts_are_read():
     assert [accepts(grammar, value) for value in ([1], [2], [2, 2])] == [False, True, False]
 
 
+@pytest.mark.slow
 def test_hundreds_of_optional_keys_and_thousands_of_values_stay_within_the_engines_limits():
     properties = {f"key{n}": INTEGER for n in range(600)} | {"last": {"enum": [f"v{n}" for n in range(5000)]}}
     grammar = grammar_of({"type": "object", "properties": properties})
@@ -227,6 +228,7 @@ UNENFORCEABLE = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("schema", "place"), UNENFORCEABLE)
 def test_what_cannot_be_enforced_is_refused_if_strict(schema, place):
     with pytest.raises(MessageError, match="cannot be enforced") as caught:
