@@ -82,7 +82,7 @@ class BlockReader:
     def cut_off(self, outbox: Outbox, pending: str = "") -> None:
         """Sends what is held back to `outbox`, as it stands, and changes nothing else."""
         patterns, calls, cursor = self._patterns, self._patterns.calls, self.cursor
-        taken, rest = "".join(cursor.taken or ()), cursor.rest + pending
+        taken, rest = cursor.record, cursor.rest + pending
         held, end = (taken + rest).strip(), cursor.position + len(rest)
         channel = outbox.reasoning if self.channel.is_reasoning else outbox.content
         with suppress(Stopped):
@@ -260,7 +260,7 @@ class BlockReader:
                 break
             cursor.take(length)
         is_last = found is None or bool((yield from cursor.peek(patterns.reply_end, len(found[1][0]))))
-        draft, cursor.taken = "".join(taken), None
+        draft, cursor.taken = cursor.record, None
         calls_from, lost = self._calls_that_end(draft, is_closed=found is not None) if is_last else (len(draft), [])
         cursor.put_back(draft[calls_from:])
         self._write(self.outbox.reasoning, draft[:calls_from], patterns.spell)

@@ -83,6 +83,13 @@ class Cursor:
         """What has arrived and has not been taken."""
         return self._text[self._at :]
 
+    @property
+    def record(self) -> str:
+        """`taken` as one text. It is kept so, since it may be asked for after every id."""
+        if self.taken:
+            self.taken[:] = ["".join(self.taken)]
+        return self.taken[0] if self.taken else ""
+
     def ahead(self, length: int) -> str:
         return self._text[self._at : self._at + length]
 

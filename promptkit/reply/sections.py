@@ -52,12 +52,12 @@ class SectionReader:
                 if head is None:
                     raise Malformed(problem)
                 call = yield from self._reader.read(cursor, head[1], calls.json)
-                if self._is_text(self._raw):
-                    return self._raw
+                if self._is_text(self._cursor.record):
+                    return self._cursor.record
                 self._offer(call)
             except Malformed as error:
-                if self._is_text(self._raw):
-                    return self._raw
+                if self._is_text(self._cursor.record):
+                    return self._cursor.record
                 if not (yield from self._recover(str(error))):
                     return ""
             cursor.taken = []
@@ -77,14 +77,14 @@ class SectionReader:
             call = yield from CallReader(calls, self._tools, False).read_object(cursor, USUAL_JSON, calls.json)
         except Malformed:
             cursor.in_value = False
-            return self._raw
+            return self._cursor.record
         is_fenced = bool(start[1]["fence"])
         if calls.has_marked_tail and not is_fenced and (yield from cursor.accept(Choice(calls.tail.options[:1]))):
             self._offer(call)
         elif self._repair and self._fits(call) and (yield from cursor.accept(_LONE_JSON_END[is_fenced])):
             self._offer(call._replace(mends=(f"read {'fenced' if is_fenced else 'bare'} JSON as a call",)))
         else:
-            return self._raw
+            return self._cursor.record
         return ""
 
     def is_text_if_cut_off(self, text: str) -> bool:
@@ -97,10 +97,6 @@ class SectionReader:
     @property
     def within_call(self) -> re.Pattern[str] | None:
         return self._calls.within_call if self._cursor.taken and not self._is_lone_json else None
-
-    @property
-    def _raw(self) -> str:
-        return "".join(self._cursor.taken or ())
 
     def _is_text(self, raw: str) -> bool:
         """Where nothing marks a call, JSON is one only if it names a tool or has arguments."""
@@ -118,11 +114,11 @@ class SectionReader:
 
     def _offer(self, call: Call) -> None:
         if self._cursor.position > self._prompt_length:
-            self._outbox.offer(call, self._patterns.spell(self._raw).strip())
+            self._outbox.offer(call, self._patterns.spell(self._cursor.record).strip())
 
     def _recover(self, reason: str) -> Reading[bool]:
         """Takes the rest of a malformed call, and mends or reports it. It returns whether the section may go on."""
-        cursor, calls, raw = self._cursor, self._calls, self._raw
+        cursor, calls, raw = self._cursor, self._calls, self._cursor.record
         was_in_value, cursor.in_value = cursor.in_value, False
         if (overrun := calls.overrun.search(raw)) and self._can_go_back(len(raw) - overrun.end()):
             cursor.taken = [raw[: overrun.end()]]
@@ -131,11 +127,11 @@ class SectionReader:
         else:
             end = yield from self._skip_call(was_in_value)
             is_closed = end is None or end in calls.section_ends
-        call = mend(self._raw, calls, self._tools) if self._repair and self._tools else None
+        call = mend(self._cursor.record, calls, self._tools) if self._repair and self._tools else None
         if call:
             self._offer(call)
         elif cursor.position > self._prompt_length:
-            self._outbox.refuse(self._patterns.spell(self._raw).strip(), reason)
+            self._outbox.refuse(self._patterns.spell(self._cursor.record).strip(), reason)
         return not is_closed
 
     def _can_go_back(self, length: int) -> bool:

@@ -5,6 +5,8 @@ import re
 from collections import Counter
 from contextlib import suppress
 
+import pytest
+
 from promptkit import TemplateError
 from tests.reply.llama_cases import cases
 from tests.reply.vocabularies import model_for
@@ -85,6 +87,7 @@ def taste(case):
     return None
 
 
+@pytest.mark.slow
 def test_nearly_all_replies_parse_as_llama_cpp_parses_them():
     beyond_dispute = [case for case in cases() if taste(case) is None]
     differences = Counter(case.template[:30] for case in beyond_dispute if parsed(case) != expected(case))

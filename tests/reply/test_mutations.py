@@ -24,7 +24,7 @@ WRITE_NO_CALLS = re.compile(
     "tts|ASR|SmolLM3|LFM2-|LFM2.5-Instruct|firefunction|gemma-2|translategemma|granite-3.3|llama-cpp-|Phi-3.5"
 )
 TEMPLATES = [name for name in material.template_names() if not WRITE_NO_CALLS.search(name)]
-QUICK = re.compile("Qwen3-Coder|gemma-4|GLM-4.7|gpt-oss|Qwen2.5|LFM2.5-8B")
+QUICK = re.compile("Qwen3-Coder|gemma-4|Qwen2.5")
 EACH_TEMPLATE = pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[] if QUICK.search(name) else pytest.mark.slow) for name in TEMPLATES]
 )
