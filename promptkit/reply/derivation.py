@@ -44,8 +44,8 @@ def derive_syntax(body_of: BodyOf, header: str, after_header: str, template_text
     content_opens = dict.fromkeys((form(_after_switches(before, reply).strip()), *reply.content_opens))
     reply = replace(reply, content_opens=tuple(filter(None, content_opens)))
     for marker in atoms.markers(after_header):  # the prompt may ask for another depth of reasoning than turns show
-        closer = marker.replace("<", "</", 1)
-        if marker != reasoning.opener and re.fullmatch(families.REASONING_CLOSER, closer, re.IGNORECASE):
+        if reasoning.opener and marker != reasoning.opener and marker.startswith(reasoning.opener[:-1]):
+            closer = reasoning.closer[:-1] + marker[len(reasoning.opener) - 1 :]
             reply = replace(reply, other_reasoning_opens=(form(marker),), other_reasoning_closes=(form(closer),))
 
     calls = derive_calls(body_of, reply, partial(_after_switches, reply=reply), atoms)

@@ -192,3 +192,13 @@ def test_a_call_that_ends_unclosed_reasoning_is_run(name):
         assert [each.arguments for each in reply.tool_calls] == MADE[:1]
     else:
         assert reply.reasoning == ""
+
+
+@EACH_TEMPLATE
+def test_a_prompt_that_has_closed_its_reasoning_is_answered_with_content(name):
+    model, encode = model_for(name)
+    variables = {"enable_thinking": False, "thinking": False}
+    prompt = model.build_prompt(HI, tools=TOOLS, strict=False, chat_template_kwargs=variables)
+    closer = text_of(syntax_for(model._model, data_of(prompt)).reply.reasoning_close)
+    reply = model.parse_reply(encode("Yes."), prompt, finished=True)
+    assert (reply.content if prompt.text.rstrip().endswith(closer) else reply.content + reply.reasoning) == "Yes."
