@@ -3,7 +3,7 @@
 import json
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from typing import Literal
 
 import httpx
@@ -126,13 +126,15 @@ def test_sixteen_streams_at_once_each_get_their_own_reply(server):
         assert list(pool.map(ask, range(16))) == [f"🦉{number}" for number in range(16)]
 
 
-def test_a_client_that_leaves_frees_its_slot(engine, server):
-    def is_busy():
-        return any(slot["is_processing"] for slot in engine.http.get("/slots").json())
+def test_sixteen_streams_fill_the_slots_and_free_them_when_their_clients_leave(engine, server):
+    def busy_slots():
+        return sum(slot["is_processing"] for slot in engine.http.get("/slots").json())
 
-    with server.connection("chat", logit_bias={"0": -100, "2": -100}):  # it would never end
-        wait_until(is_busy)
-    wait_until(lambda: not is_busy(), 20)
+    with ExitStack() as stack:
+        for _ in range(16):  # with their end tokens banned, the replies go on and on
+            stack.enter_context(server.connection("chat", stream=True, logit_bias={"0": -100, "2": -100}))
+        wait_until(lambda: busy_slots() == 16, 90)
+    wait_until(lambda: busy_slots() == 0)
 
 
 @pytest.mark.parametrize("template", ["Qwen2.5-7B-Instruct", "Qwen3-Coder"], ids=["JSON", "tagged"])
