@@ -1,9 +1,12 @@
 """Which tokens are protected, where their ids may stand, and the gate behind the encoder."""
 
+import dataclasses
+
 import pytest
 
 import promptkit
 from promptkit import Injection, Trusted
+from promptkit.tokenizer.codec import Codec
 from promptkit.tokenizer.runs import RunEncoder
 from tests.safety.tiny import ECHO, Tiny, user
 
@@ -62,6 +65,15 @@ def test_a_token_typed_special_is_protected_whatever_its_shape():
 @pytest.mark.parametrize("key", ["bos_token", "eos_token"])
 def test_bos_and_eos_are_protected_whatever_their_type(key):
     assert is_protected(Tiny(added=["word"], config={key: "word"}), "word")
+
+
+def test_bos_and_end_tokens_are_protected_even_if_they_are_normal_pieces():
+    vocabulary = dataclasses.replace(Tiny().builder.tokenizer._codec.vocabulary, bos_id=1)
+    assert Codec.of(vocabulary, frozenset({2}), native=False).control_ids == {1, 2}
+
+
+def test_a_word_at_either_end_of_a_templates_text_counts_as_written():
+    assert Tiny(added=["CALL"]).builder.tokenizer._codec.for_template("CALL").control_ids == {256}
 
 
 def test_a_well_known_end_token_is_protected_unless_it_is_html():

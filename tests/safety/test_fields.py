@@ -126,6 +126,7 @@ ALSO_IN_MESSAGES = {
     "escaped-json-arguments": lambda text: called(arguments=escaped({text: [text]})),
     "half-trusted-json": lambda text: called(arguments=Trusted('{"k": "') + text + Trusted('"}')),
     "beside-trusted": lambda text: [user(Trusted("a") + text + Trusted("b"))],
+    "nested-beside-trusted": lambda text: [user("q", more=[Trusted("a") + text])],
     "after-trusted-field": lambda text: [user("q", more=[Trusted("a"), text, {Trusted("b"): text}])],
 }
 BESIDE_MESSAGES = {
@@ -401,6 +402,7 @@ class Record:
         (Word("¤"), "[¤]"),
         (Sign.CURRENCY, "[¤]"),
         (("¤", Trusted("¤")), "[¤][⟦¤⟧]"),
+        ({"k": ["¤" + Trusted("¤")]}, "[k][¤⟦¤⟧]"),
         (Record("¤"), "[text][¤]"),
         (Record(Trusted("¤")), "[text][⟦¤⟧]"),
         (UserDict({"¤": Trusted("¤")}), "[¤][⟦¤⟧]"),
