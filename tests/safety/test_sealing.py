@@ -107,7 +107,9 @@ def test_no_kind_of_search_matches_hidden_text(search, role):
     ],
 )
 def test_trimming_and_escaping_work_as_before(expression):
-    source, chat = f"{{% set c = messages[0].content %}}{{{{ c }}}}{{{{ {expression} }}}}", [user(" a&b\n\nc ")] * 2
+    source = "{% set c = messages[0].content %}{{ messages | map(attribute='content') | join }}"
+    source += f"{{{{ {expression} }}}}"
+    chat = [user(" a&b\n\nc "), assistant(""), user(" a&b\n\nc ")]
     assert promptkit.build_prompt(chat, template=source, sealed=True, strict=False).text == transformers_text(
         source, chat
     )
