@@ -10,9 +10,9 @@ def any_among_many(wanted: frozenset[int], ids: Sequence[int]) -> bool:
     """`not wanted.isdisjoint(ids)`, which takes as long as the native engine does to make the ids."""
     import numpy
 
-    packed = array("I")
+    packed = array("Q")  # NumPy indexes with 64 bits
     packed.fromlist(ids if isinstance(ids, list) else list(ids))
-    return bool(_as_mask(wanted).take(numpy.asarray(packed), mode="clip").any())
+    return bool(_as_mask(wanted).take(numpy.frombuffer(packed, numpy.int64), mode="clip").any())
 
 
 @lru_cache(maxsize=8)
