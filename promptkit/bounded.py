@@ -11,14 +11,15 @@ class BoundedDict(dict[Key, Value]):
 
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes = max_bytes
+        self._largest = max_bytes // 4
+        """One entry may not push out all the others."""
         self._bytes = 0
 
     def has_room_for(self, size: int) -> bool:
-        """One entry may not push out all the others."""
-        return size * 4 <= self._max_bytes
+        return size <= self._largest
 
     def remember(self, key: Key, value: Value, size: int) -> None:
-        if self.has_room_for(size):
+        if size <= self._largest:
             if self._bytes + size > self._max_bytes:
                 self.clear()
                 self._bytes = 0

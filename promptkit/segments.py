@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Literal
+from typing import Any, Literal
 
 Span = tuple[int, int]
 
@@ -12,6 +12,14 @@ Mark = tuple[int, int, str]
 
 Parts = list[str]
 """A text cut at its marks: a run, a control token, a run, and so on to a last run. A run may be empty."""
+
+
+class FramedParts(list[str]):
+    """Parts that are mostly the same from one prompt to the next."""
+
+    __slots__ = ("framed",)
+    framed: list[Any]
+    """The same as runs and frames in turn. A frame is a tuple of fixed parts, which starts and ends with a token."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,8 +4,9 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from itertools import accumulate, pairwise
+from typing import Any
 
-from promptkit.segments import Injection, Parts, Span
+from promptkit.segments import FramedParts, Injection, Parts, Span
 from promptkit.template.ledger import Ledger
 from promptkit.template.rendering import Rendering
 from promptkit.template.traced import distrust
@@ -29,14 +30,21 @@ class Form:
         self.example, self.holes = example, holes
         self.parts, spelled = example.find_controls(controls) if controls else ([], [])
         self.controls = None if not controls or spelled or example.injections_in_input(controls) else controls
-        self.layout: list[tuple[int, str, str | None]] = []
-        """For each hole: the part that it is in, the text before it, and the text after it if it is the part's last."""
+        self.layout: list[tuple[int, int, str, str | None]] = []
+        """For each hole: its run's place in `parts` and in `framed`, the text before it, and any that ends the run."""
+        self.framed: list[Any] = self.parts[:1]
         waiting = list(reversed(holes))
-        for number, (position, end) in enumerate(pairwise(accumulate(map(len, self.parts), initial=0))):
+        ends = list(accumulate(map(len, self.parts), initial=0))
+        frame_start = 1
+        for number in range(0, len(self.parts), 2):
+            position, end = ends[number : number + 2]
+            if number and (number == len(self.parts) - 1 or (waiting and waiting[-1][0] < end)):
+                self.framed += [tuple(self.parts[frame_start:number]), self.parts[number]]
+                frame_start = number + 1
             while waiting and waiting[-1][0] < end:
                 start, after = waiting.pop()
-                is_last = not waiting or waiting[-1][0] >= end
-                self.layout.append((number, example.text[position:start], example.text[after:end] if is_last else None))
+                rest = example.text[after:end] if not waiting or waiting[-1][0] >= end else None
+                self.layout.append((number, len(self.framed) - 1, example.text[position:start], rest))
                 position = after
 
 
@@ -48,22 +56,27 @@ class Filled(Rendering):
 
     def __init__(self, form: Form, values: list[str], unprinted: list[str], ledger: Callable[[], Ledger]) -> None:
         """`values` fill the holes, and none is empty. `unprinted` are the texts that no value holds as they are."""
-        self._form, self._values, self._unprinted, self._make_ledger = form, values, unprinted, ledger
+        self._form = form
+        self._values = values
+        self._unprinted = unprinted
+        self._make_ledger = ledger
         self.roles, self.notes = form.example.roles, form.example.notes
 
     def find_controls(self, controls: re.Pattern[str]) -> tuple[Parts, list[tuple[int, Injection]]]:
         """Where no run spells a control token, the form's cut holds, and the whole text need not be made."""
-        if controls is not self._form.controls or any(map(controls.search, self._unprinted)):
+        form, search = self._form, controls.search
+        if controls is not form.controls or (self._unprinted and any(map(search, self._unprinted))):
             return super().find_controls(controls)
-        parts, begun, search = self._form.parts.copy(), [], controls.search
-        for (number, before, after), value in zip(self._form.layout, self._values, strict=True):
-            if after is None:
-                begun += [before, value]
+        parts, begun = FramedParts(form.parts), ""
+        framed = parts.framed = form.framed.copy()
+        for (in_parts, in_framed, before, rest), value in zip(form.layout, self._values):  # noqa: B905
+            if rest is None:
+                begun += before + value
                 continue
-            run = parts[number] = "".join([*begun, before, value, after]) if begun else f"{before}{value}{after}"
+            run = parts[in_parts] = framed[in_framed] = f"{begun}{before}{value}{rest}"
             if search(run):
                 return super().find_controls(controls)
-            begun = begun and []
+            begun = ""
         self._is_clean = True
         return parts, []
 

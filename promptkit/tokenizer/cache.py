@@ -1,6 +1,7 @@
 """Remembered encodings, bounded in bytes."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from promptkit.bounded import BoundedDict
 
@@ -11,14 +12,14 @@ _ENTRY_BYTES = 120  # a dict slot, its share of the table's slack, and a tuple's
 _ID_BYTES = 8
 
 
-class IdCache(BoundedDict[str, Ids]):
-    """Maps text to its ids, encoding on a miss."""
+class IdCache(BoundedDict[Any, Ids]):
+    """Maps a text, or a tuple of them, to its ids, encoding on a miss."""
 
-    def __init__(self, encode: Callable[[str], Ids], max_bytes: int) -> None:
+    def __init__(self, encode: Callable[[Any], Ids], max_bytes: int) -> None:
         super().__init__(max_bytes)
         self._encode = encode
 
-    def __missing__(self, text: str) -> Ids:
+    def __missing__(self, text: Any) -> Ids:
         ids = self._encode(text)
         self.remember(text, ids, text.__sizeof__() + _ID_BYTES * len(ids) + _ENTRY_BYTES)
         return ids

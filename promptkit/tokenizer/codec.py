@@ -7,11 +7,11 @@ from dataclasses import replace
 from functools import reduce
 from itertools import chain, pairwise
 from operator import iadd
-from typing import Self
+from typing import Any, Self
 
 from promptkit.errors import ModelError
 from promptkit.model.description import SPACE_SYMBOL, AddedToken, LongestMatch, Vocabulary
-from promptkit.segments import Mark, Parts, Span, marks_of, parts_of
+from promptkit.segments import FramedParts, Mark, Parts, Span, marks_of, parts_of
 from promptkit.spelling import any_of
 from promptkit.tokenizer import controls
 from promptkit.tokenizer.cache import IdCache, Ids
@@ -32,7 +32,7 @@ from promptkit.tokenizer.runs import (
     stands_alone,
 )
 
-_RUN_CACHE_BYTES = 16 << 20
+_RUN_CACHE_BYTES, _FRAME_CACHE_BYTES = 16 << 20, 4 << 20
 _MANY_IDS = 2500
 _NO_TOKEN = AddedToken(-1, "")
 
@@ -61,7 +61,8 @@ class Codec:
         self._never_from_text = control_ids - {self.vocabulary.unknown_id}
         # A chat repeats its history, so remembering whole runs makes a new turn cost only its new text.
         self._run_cache = IdCache(self._encode_as_text, _RUN_CACHE_BYTES)
-        self._control_ids = {token.text: (token.id,) for token in tokens}
+        self._frame_cache: dict[Any, Ids] = IdCache(self._encode_frame, _FRAME_CACHE_BYTES)
+        self._control_ids: dict[Any, Ids] = {token.text: (token.id,) for token in tokens}
         self._place_matters = self.runs.place_matters
         self._any_has_flags = any(map(self._has_flags, tokens))
 
@@ -136,8 +137,12 @@ class Codec:
             if self._texts_encoded:
                 self.engine.prepare()
             self._texts_encoded += 1
+        if type(parts) is FramedParts and not (respelled or self._any_has_flags):
+            parts, between = parts.framed, self._frame_cache
+        else:
+            between = self._control_ids
         encoded: list[Ids] = [()] * len(parts)
-        encoded[1::2] = map(self._control_ids.__getitem__, parts[1::2])
+        encoded[1::2] = map(between.__getitem__, parts[1::2])
         if respelled or self._any_has_flags:
             encoded[::2] = self.encode_runs(parts, place, respelled)
         elif self._place_matters:
@@ -146,6 +151,9 @@ class Codec:
         else:
             encoded[::2] = map(self._run_cache.__getitem__, parts[::2])
         return encoded
+
+    def _encode_frame(self, frame: tuple[str, ...]) -> Ids:
+        return tuple(flatten(self.encode_chunks(["", *frame, ""], AFTER_TOKEN)))
 
     def encode_runs(self, parts: Parts, place: int = AT_START, respelled: Sequence[Span] = ()) -> Iterator[Ids]:
         """Each run's ids, as the flags of the tokens around it would have them."""
