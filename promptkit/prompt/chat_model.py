@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache, partial
@@ -17,8 +16,8 @@ from promptkit.model.description import AddedToken, Model, Vocabulary
 from promptkit.model.families import UNWRITTEN_CALLS
 from promptkit.model.files import read_text
 from promptkit.prompt.chat_syntax import ChatSyntax
-from promptkit.render.plain_markers import find_plain_markers
-from promptkit.render.plans import Plans
+from promptkit.render.plain_markers import Markers, find_plain_markers
+from promptkit.render.plans import Plans, Surroundings
 from promptkit.render.renderer import Renderer
 from promptkit.render.turn_syntax import TurnSyntax
 from promptkit.reply.detokenizer import TokenTexts
@@ -76,7 +75,7 @@ class ChatModel:
         self.sources = description.templates if source is None else {"default": source}
         self._renderers: dict[str, Renderer] = {}
         self._remembered_syntax = lru_cache(_REMEMBERED_SYNTAXES)(self._derive_syntax)
-        self.plain_markers = lru_cache(_REMEMBERED_SYNTAXES)(self._derive_plain_markers)
+        self._remembered_markers = lru_cache(_REMEMBERED_SYNTAXES)(self._derive_plain_markers)
         if source is not None:
             self.renderer("default")
 
@@ -122,9 +121,10 @@ class ChatModel:
     def renderer_for(self, has_tools: bool, messages: Sequence[Message] = ()) -> Renderer:
         return self.renderer(self.choose(has_tools, messages))
 
-    def _for_plan(self, request: BuildRequest) -> tuple[Renderer, re.Pattern[str] | None]:
+    def _for_plan(self, request: BuildRequest) -> Surroundings:
         controls = self.codec.control_pattern if self._controls_stand_apart else None
-        return self.renderer_for(bool(request.tools), request.messages), controls
+        markers = self.plain_markers(request) if request.sealed else Markers()
+        return Surroundings(self.renderer_for(bool(request.tools), request.messages), controls, markers)
 
     @cached_property
     def _controls_stand_apart(self) -> bool:
@@ -140,9 +140,12 @@ class ChatModel:
                 return self._remembered_syntax(renderer, key)
         return ChatSyntax(renderer, read, self.codec, self.end_ids)
 
-    def _derive_plain_markers(self, syntax: ChatSyntax) -> re.Pattern[str] | None:
-        markers = find_plain_markers(syntax.turns.prober, self.codec.control_pattern)
-        return any_of(markers) if markers else None
+    def plain_markers(self, request: BuildRequest) -> Markers:
+        return self._remembered_markers(self.syntax(bool(request.tools), request.variables, request.messages))
+
+    def _derive_plain_markers(self, syntax: ChatSyntax) -> Markers:
+        texts = find_plain_markers(syntax.turns.prober, self.codec.control_pattern)
+        return Markers(texts, any_of(texts) if texts else None)
 
     def _derive_syntax(self, renderer: Renderer, variables: str) -> ChatSyntax:
         return ChatSyntax(renderer, json.loads(variables), self.codec, self.end_ids)

@@ -38,8 +38,9 @@ def encode(model: ChatModel, request: BuildRequest, rendering: Rendering) -> Pro
     parts, kept_as_text = rendering.find_controls(codec.control_pattern)
     injections = rendering.injections_in_input(codec.control_pattern)
     notes, respelled = rendering.notes, []
-    if request.sealed:
-        markers = _spelled_markers(model, request, rendering)
+    if request.sealed and not rendering.meets_seal:
+        pattern = model.plain_markers(request).pattern
+        markers = rendering.find_spelled(pattern) if pattern else []
         respelled = [(start, start + len(injection.token)) for start, injection in markers]
         kept_as_text += markers
         notes += _hidden_matches(rendering)
@@ -64,11 +65,6 @@ def _refusal(injection: Injection, codec: Codec) -> InjectionError:
         place=place,
         token=injection.token,
     )
-
-
-def _spelled_markers(model: ChatModel, request: BuildRequest, rendering: Rendering) -> list[tuple[int, Injection]]:
-    markers = model.plain_markers(model.syntax(bool(request.tools), request.variables))
-    return rendering.find_spelled(markers) if markers else []
 
 
 def _hidden_matches(rendering: Rendering) -> tuple[str, ...]:

@@ -1,7 +1,9 @@
 """The markers that a template writes and that its vocabulary has only as text, such as Llama 2's `[INST]`."""
 
 import re
+from collections.abc import Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 from promptkit.render.probing import Prober
 from promptkit.request import probes as p
@@ -11,6 +13,19 @@ from promptkit.spelling import MARKER
 _MARKER = re.compile(rf"<<[^<>\s]{{1,80}}>>|<[\w:]{{2,40}}(?: \w+)?=(?=.?zq)|{MARKER.pattern}")
 _PROSE = re.compile(r"(?:[^\W\d]+,? ){5}")
 _MAX_LABEL = 40
+
+
+class Markers(NamedTuple):
+    texts: Sequence[str] = ()
+    pattern: re.Pattern[str] | None = None
+
+    def may_span(self, between: Sequence[str]) -> bool:
+        """Whether one could be spelled across the border of a text that is put between two of these."""
+        halves = [(text[:at], text[at:]) for text in self.texts for at in range(1, len(text))]
+        starts, ends = tuple(start for start, _ in halves), tuple(end for _, end in halves)
+        return any(before.endswith(starts) or after.startswith(ends) for before, after in pairwise(between)) or any(
+            inner in text for inner in between[1:-1] for text in self.texts
+        )
 
 
 def find_plain_markers(prober: Prober, controls: re.Pattern[str]) -> list[str]:

@@ -14,11 +14,12 @@ from contextlib import suppress
 from contextvars import copy_context
 from copy import copy, deepcopy
 from functools import partial
-from itertools import accumulate, pairwise
-from typing import Any
+from itertools import accumulate, chain, pairwise
+from typing import Any, NamedTuple
 
 from promptkit.bounded import BoundedDict
 from promptkit.errors import PromptkitError
+from promptkit.render.plain_markers import Markers
 from promptkit.render.renderer import Renderer
 from promptkit.request.options import BuildRequest, Options, read_build_request
 from promptkit.request.shapes import REASONING_KEYS, TOOL_ROLES, is_structured
@@ -46,11 +47,20 @@ Shape = tuple[Any, ...]
 """The options, as marshal writes them, and then each message: likewise, or just its role if it is of the usual form."""
 
 
+class Surroundings(NamedTuple):
+    """What a plan depends on beside its shape."""
+
+    renderer: Renderer
+    controls: re.Pattern[str] | None
+    """For the plan's `Form`."""
+    markers: Markers
+    """The plain-text markers, if the request is sealed."""
+
+
 class Plans:
     """A shape is planned when it comes a second time, since many never do."""
 
-    def __init__(self, prepare: Callable[[BuildRequest], tuple[Renderer, re.Pattern[str] | None]]) -> None:
-        """`prepare` gives a request's renderer, and the controls for its `Form`."""
+    def __init__(self, prepare: Callable[[BuildRequest], Surroundings]) -> None:
         self._prepare = prepare
         self._plans: BoundedDict[Shape, _Plan | None] = BoundedDict(_CACHE_BYTES)
         """None for a shape that has no plan."""
@@ -93,7 +103,7 @@ class Plans:
             return None
         with suppress(NeedsText, PromptkitError, TypeError, RecursionError):
             request, words = _example_of(shape)
-            plan = _Plan(request, words, *self._prepare(request))
+            plan = _Plan(request, words, self._prepare(request))
             if self._plans.has_room_for(size + plan.size):
                 self._plans.remember(shape, plan, size + plan.size)
                 return plan
@@ -148,9 +158,8 @@ def _example_of(shape: Shape) -> tuple[BuildRequest, list[str]]:
 
 
 class _Plan:
-    def __init__(
-        self, request: BuildRequest, words: list[str], renderer: Renderer, controls: re.Pattern[str] | None
-    ) -> None:
+    def __init__(self, request: BuildRequest, words: list[str], surroundings: Surroundings) -> None:
+        renderer, controls, markers = surroundings
         if request.leave_open or request.trusted_roles or request.image_settings:
             raise NeedsText
         recorder, recording = _Recorder(renderer.template, words), copy(renderer)
@@ -159,11 +168,16 @@ class _Plan:
         holes, spans = _holes_in(example, recorder.pieces, words)
         if example.ledger.hidden_matches or example.generated:
             raise NeedsText
+        edges = [0, *chain.from_iterable(spans), len(example.text)]
+        between = [example.text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)]
+        if markers.pattern and (example.find_spelled(markers.pattern) or markers.may_span(between)):
+            raise NeedsText
 
         self._request, self._form, self._holes = request, Form(example, spans, controls), holes
         self._unprinted = sorted(set(range(len(words))).difference(hole.text for hole in holes if not hole.quote))
         self._places, self.dates = recorder.places, recorder.dates
-        self._find_absent = any_of(recorder.guards.absent).search if recorder.guards.absent else None
+        absent = {*recorder.guards.absent, *markers.texts}
+        self._find_absent = any_of(absent).search if absent else None
         self._longest = _MAX_FILLED // max(recorder.guards.most_holes, len(words), 1)
         # Most templates print every text in order, and trim all or none.
         kinds = ((str, ""), (str.strip, None))

@@ -52,7 +52,7 @@ class Filled(Rendering):
     """Its text, origins and ledger are made only if somebody reads them."""
 
     generated, prefill_start = (), None
-    _is_clean = False
+    meets_seal, _is_clean = True, False
 
     def __init__(self, form: Form, values: list[str], unprinted: list[str], ledger: Callable[[], Ledger]) -> None:
         """`values` fill the holes, and none is empty. `unprinted` are the texts that no value holds as they are."""
