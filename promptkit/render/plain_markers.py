@@ -31,8 +31,8 @@ class Markers(NamedTuple):
 def find_plain_markers(prober: Prober, controls: re.Pattern[str]) -> list[str]:
     """What frames the system text, turns, calls and results. Not what instructions on tools happen to hold."""
     turns = (p.ASKS, p.ANSWERS, p.FOLLOWS_UP)
-    chat = prober.text(p.says("system", p.SYSTEM), *turns, generate=True) or prober.text(*turns, generate=True)
-    chat = chat or prober.text(p.ASKS, generate=True) or ""
+    chats = (prober.text(*each, generate=True) for each in ((p.says("system", p.SYSTEM), *turns), turns, (p.ASKS,)))
+    chat = next((text for text in chats if text and p.QUESTION in text), "")
     thoughtful = prober.text(p.ASKS, {**p.ANSWERS, "reasoning_content": p.THOUGHT}) or ""
     calling = prober.text(p.ASKS, p.CALLS, p.RETURNS, generate=True) or ""
 

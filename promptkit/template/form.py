@@ -39,7 +39,7 @@ class Form:
         for number in range(0, len(self.parts), 2):
             position, end = ends[number : number + 2]
             if number and (number == len(self.parts) - 1 or (waiting and waiting[-1][0] < end)):
-                self.framed += [tuple(self.parts[frame_start:number]), self.parts[number]]
+                self.framed.extend((tuple(self.parts[frame_start:number]), self.parts[number]))
                 frame_start = number + 1
             while waiting and waiting[-1][0] < end:
                 start, after = waiting.pop()

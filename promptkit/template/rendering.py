@@ -108,12 +108,14 @@ class Rendering:
 
     def find_spelled(self, markers: re.Pattern[str]) -> list[tuple[int, Injection]]:
         """The plain-text markers that data has a part in. An assistant's own are left alone."""
-        found = []
-        for match in markers.finditer(self.text):
+        found, position = [], 0
+        while match := markers.search(self.text, position):
+            position = match.start() + 1  # one that the template wrote may overlap one that data spells
             for at in range(*match.span()) if self.has_data(*match.span()) else ():
                 message = self.origin_at(at).message
                 if not self.is_trusted_at(at) and (message is None or self.roles[message] not in ASSISTANT_ROLES):
                     found.append((match.start(), Injection(match[0], message)))
+                    position = match.end()
                     break
         return found
 
