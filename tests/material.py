@@ -65,6 +65,15 @@ def template_names():
     return sorted(path.stem for path in (llama_cpp_source() / "models" / "templates").glob("*.jinja"))
 
 
+def template_cases(names=None):
+    """Each template as a test's parameter. A few of unlike kinds are quick, and the others slow."""
+    quick = ("Qwen3", "Llama-3.1-8B-I", "gpt-oss", "gemma", "GLM-4.7", "Nemo", "Kimi-K2-I", "SmolLM3", "DeepSeek-V3.1")
+    return [
+        pytest.param(name, marks=[] if any(part in name for part in quick) else pytest.mark.slow)
+        for name in (template_names() if names is None else names)
+    ]
+
+
 def template(part):
     """The llama.cpp template that has this name, or else the only one whose name ends so."""
     names = template_names()

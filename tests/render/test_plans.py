@@ -55,9 +55,7 @@ def warmed(model, messages, **options):
     return model
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[] if "Qwen" in name else pytest.mark.slow) for name in material.template_names()]
-)
+@pytest.mark.parametrize("name", material.template_cases())
 def test_both_paths_agree_on_texts_made_of_the_templates_own_strings(name):
     source, chance = material.template(name), random.Random(name)
     planned, full = fitted(source)[0], fitted(source, plans=False)[0]

@@ -136,7 +136,9 @@ CHATS = {
 
 
 # Speech templates spell a text out, so that it is never in place.
-@pytest.mark.parametrize("name", [name for name in material.template_names() if not name.endswith("-tts")])
+@pytest.mark.parametrize(
+    "name", material.template_cases(name for name in material.template_names() if not name.endswith("-tts"))
+)
 def test_no_template_is_steered_by_what_it_searches_for(name):
     model, words = model_for(name), searched_for(material.template(name))
     markers = [word for word in words if not word.replace("_", "").isalnum()]
@@ -159,7 +161,7 @@ def test_no_template_is_steered_by_what_it_searches_for(name):
             assert written == neutral[1].replace(NEUTRAL, text) or (is_escaped and len(own) >= len(neutral[0])), text
 
 
-@pytest.mark.parametrize("name", material.template_names())
+@pytest.mark.parametrize("name", material.template_cases())
 def test_honest_text_gives_the_same_prompt_sealed_or_not(name):
     model = model_for(name)
     for messages, tools in (chat("It is wet, so stay in.") for chat in CHATS.values()):

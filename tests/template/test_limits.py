@@ -83,7 +83,9 @@ def run_capped(template, characters=1):
     return done.stdout
 
 
-@pytest.mark.parametrize("name", RUNAWAYS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[] if at % 6 == 0 else pytest.mark.slow) for at, name in enumerate(RUNAWAYS)]
+)
 def test_a_runaway_template_is_refused(name):
     refusal = run_capped("{{ messages[0].content }}" + RUNAWAYS[name])
     assert refusal.startswith("TemplateError")
