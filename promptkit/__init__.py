@@ -5,12 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 from promptkit.chat.builder import PromptBuilder
 from promptkit.chat.check import Finding
-from promptkit.chat.conversation import Conversation
 from promptkit.chat.loading import build_prompt, load
 from promptkit.errors import InjectionError, MessageError, ModelError, PromptkitError, PromptTooLongError, TemplateError
 from promptkit.prompt.prompt import Prompt
 from promptkit.reply.detokenizer import Detokenizer
-from promptkit.reply.parser import ReplyParser
 from promptkit.reply.results import Delta, MalformedCall, Reply, ToolCall
 from promptkit.request.options import Options
 from promptkit.segments import Injection, Segment
@@ -19,6 +17,8 @@ from promptkit.training.batching import pad_batch
 from promptkit.trusted import Trusted
 
 if TYPE_CHECKING:
+    from promptkit.chat.conversation import Conversation
+    from promptkit.reply.parser import ReplyParser
     from promptkit.reply.protocols import write_response
     from promptkit.request.anthropic import read_messages_request
     from promptkit.request.chat_request import ChatRequest
@@ -67,8 +67,10 @@ __all__ = [
     "write_response",
 ]
 
-# Most programs never use these, and should not wait for them to be imported.
+# Many programs never use these, and should not wait for them to be imported.
 _ON_DEMAND = {
+    "Conversation": "chat.conversation",
+    "ReplyParser": "reply.parser",
     "ChatRequest": "request.chat_request",
     "read_chat_request": "request.openai_chat",
     "read_messages_request": "request.anthropic",

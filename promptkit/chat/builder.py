@@ -4,23 +4,22 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
-from promptkit.chat import replies
 from promptkit.chat.check import Finding, check
-from promptkit.chat.conversation import Conversation, restore, start
-from promptkit.chat.replies import Stop
 from promptkit.prompt import pipeline
 from promptkit.prompt.chat_model import ChatModel, TemplateChoice
 from promptkit.prompt.fitting import build_within_budget
 from promptkit.prompt.prompt import Prompt, data_of
 from promptkit.reply.detokenizer import Detokenizer
-from promptkit.reply.parser import ReplyParser
 from promptkit.reply.results import Reply
+from promptkit.reply.stops import Stop
 from promptkit.request.options import Options, read_build_request
 from promptkit.tokenizer.escaping import escape
 from promptkit.tokenizer.tokenizer import Tokenizer
 from promptkit.training.choices import History, Train
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # these are imported when they are used, since many programs only build prompts
+    from promptkit.chat.conversation import Conversation
+    from promptkit.reply.parser import ReplyParser
     from promptkit.training.encoder import RowEncoder, RowOptions
 
 
@@ -67,12 +66,16 @@ class PromptBuilder:
 
         return RowEncoder(self._model, options)
 
-    def conversation(self, messages: Sequence[Any], **options: Unpack[Options]) -> Conversation:
+    def conversation(self, messages: Sequence[Any], **options: Unpack[Options]) -> "Conversation":
         """A conversation whose ids only ever grow, and which keeps sampled ids exactly as sampled."""
+        from promptkit.chat.conversation import start
+
         return start(self._model, messages, options)
 
-    def restore(self, state: Mapping[str, Any]) -> Conversation:
+    def restore(self, state: Mapping[str, Any]) -> "Conversation":
         """The conversation that `Conversation.to_dict` gave `state` for, with this vocabulary and template."""
+        from promptkit.chat.conversation import restore
+
         return restore(self._model, state)
 
     def with_template(self, template: TemplateChoice) -> "PromptBuilder":
@@ -99,6 +102,8 @@ class PromptBuilder:
 
     def detokenizer(self, prompt: Prompt | None = None, *, stop: Stop = (), special: bool = False) -> Detokenizer:
         """A stream that turns the ids generated after `prompt` into text."""
+        from promptkit.chat import replies
+
         return replies.detokenizer(self._model, None if prompt is None else data_of(prompt), stop, special)
 
     def stream_text(
@@ -122,7 +127,7 @@ class PromptBuilder:
         stop_in_answer_only: bool = False,
         repair: bool = False,
         stream_arguments: bool = False,
-    ) -> ReplyParser:
+    ) -> "ReplyParser":
         """A stream that parses the ids generated after `prompt` into content, reasoning and tool calls.
 
         Args:
@@ -130,6 +135,8 @@ class PromptBuilder:
             repair: mend small slips in calls, and list them in `reply.repairs`.
             stream_arguments: send a call's name first, and then its arguments as fragments of JSON.
         """
+        from promptkit.chat import replies
+
         data = None if prompt is None else data_of(prompt)
         return replies.reply_parser(
             self._model,

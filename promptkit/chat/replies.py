@@ -1,6 +1,6 @@
 """Setting up the streams that read a model's answer to a prompt."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from promptkit.errors import MessageError
 from promptkit.model.families import END_TOKENS
@@ -12,12 +12,10 @@ from promptkit.reply.detokenizer import FIRST_SILENT, SILENT_STAND_INS, Detokeni
 from promptkit.reply.outbox import Outbox
 from promptkit.reply.parser import ReplyParser
 from promptkit.reply.schemas import Schema
-from promptkit.reply.stops import StopFilter, read_stops
+from promptkit.reply.stops import Stop, StopFilter, read_stops
 from promptkit.reply.syntax import Token
 from promptkit.request.options import read_flag
 from promptkit.request.shapes import function_of
-
-Stop = str | Iterable[str] | None
 
 
 def detokenizer(model: ChatModel, data: Results | None, stop: Stop, special: bool) -> Detokenizer:

@@ -8,10 +8,10 @@ import torch
 from transformers import StoppingCriteriaList
 
 from promptkit.chat.builder import PromptBuilder
-from promptkit.chat.replies import Stop
 from promptkit.errors import MessageError
 from promptkit.prompt.prompt import Prompt
 from promptkit.reply.results import Delta, Reply
+from promptkit.reply.stops import Stop
 
 __all__ = ["Streamer"]
 

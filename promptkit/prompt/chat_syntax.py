@@ -2,15 +2,16 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from promptkit.render.renderer import Renderer
 from promptkit.render.turn_syntax import TurnSyntax
-from promptkit.reply.derivation import derive_syntax
-from promptkit.reply.patterns import ReplyPatterns
-from promptkit.reply.syntax import ReplySyntax
 from promptkit.spelling import Atoms
 from promptkit.tokenizer.codec import Codec
+
+if TYPE_CHECKING:  # imported when a reply is first read
+    from promptkit.reply.patterns import ReplyPatterns
+    from promptkit.reply.syntax import ReplySyntax
 
 
 class ChatSyntax:
@@ -22,7 +23,9 @@ class ChatSyntax:
         self.turns = TurnSyntax(renderer.prober(variables), Atoms(codec.control_pattern), end_tokens)
 
     @cached_property
-    def reply(self) -> ReplySyntax:
+    def reply(self) -> "ReplySyntax":
+        from promptkit.reply.derivation import derive_syntax
+
         opening = self.turns.after_user
         header, prompt = (opening.header, opening.prompt) if opening else ("", "")
         reply = derive_syntax(
@@ -33,6 +36,8 @@ class ChatSyntax:
         return reply
 
     @cached_property
-    def patterns(self) -> ReplyPatterns:
+    def patterns(self) -> "ReplyPatterns":
+        from promptkit.reply.patterns import ReplyPatterns
+
         hidden = frozenset(map(self._codec.lexicon.spelling, self._codec.hidden_ids))
         return ReplyPatterns(self.reply, self.turns.atoms, hidden)

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping
 
 from promptkit.errors import MessageError
 
+Stop = str | Iterable[str] | None
+
 
 def read_stops(stop: str | Iterable[str] | None) -> tuple[str, ...]:
     stops = tuple(stop) if isinstance(stop, Iterable) and not isinstance(stop, str) else () if stop is None else (stop,)
