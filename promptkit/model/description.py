@@ -98,6 +98,8 @@ class ListedMerges:
     """
     is_checked: bool = True
     """Whether each is known to make a token. If not, that is checked before the first is used."""
+    source: str = "The model's vocabulary"
+    """What to name if that check fails."""
 
 
 @dataclass(frozen=True, eq=False)

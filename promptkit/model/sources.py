@@ -2,12 +2,13 @@
 
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from promptkit.errors import ModelError
 from promptkit.model import huggingface
-from promptkit.model.description import Model
+from promptkit.model.description import ListedMerges, Model
 from promptkit.model.folders import read_file, read_folder
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(?::[\w./+-]+)?")
@@ -16,6 +17,15 @@ _MISTRALS_SUFFIX = re.compile(r"\.model\.v\d\w*$")
 
 
 def read_model(source: Any, revision: str | None = None, pattern: str | None = None) -> Model:
+    model = _read(source, revision, pattern)
+    kind = model.vocabulary.kind
+    if not isinstance(kind, ListedMerges) or kind.is_checked:
+        return model
+    named = replace(kind, source=f"The vocabulary of {model.name}")
+    return replace(model, vocabulary=replace(model.vocabulary, kind=named))
+
+
+def _read(source: Any, revision: str | None, pattern: str | None) -> Model:
     if pattern is not None and not isinstance(pattern, str):
         raise ModelError(f"pattern must be a str, not {type(pattern).__name__}.")
     if isinstance(source, str) and _is_hub_id(source):

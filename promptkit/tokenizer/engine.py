@@ -63,12 +63,12 @@ class MergeTable:
     @cached_property
     def ranks(self) -> dict[str, int]:
         match self._vocabulary.kind:
-            case ListedMerges(merges, is_checked):
+            case ListedMerges(merges, is_checked, source):
                 try:
                     if not is_checked:
                         check_merges(merges, self._vocabulary.pieces, self._vocabulary.added)
                 except ValueError as error:
-                    raise ModelError(f"The model's vocabulary is damaged: {error}. Fetch its files again.") from error
+                    raise ModelError(f"{source} is damaged: {error}. Fetch it again.") from error
                 return dict(zip(merges, range(len(merges)), strict=True))
             case ScoredMerges(scores):
                 rank_of = {score: rank for rank, score in enumerate(sorted(set(scores), reverse=True))}

@@ -107,7 +107,7 @@ def test_a_long_list_of_merges_is_checked_before_any_is_used(tmp_path, engine):
     (tmp_path / "tokenizer.json").write_text(json.dumps(with_model(merges=["a b"] * 70_000 + ["b a"])))
     tokenizer = promptkit.load(tmp_path, engine=engine).tokenizer
     for _ in range(3):
-        with pytest.raises(promptkit.ModelError, match="the merge 'b a'"):
+        with pytest.raises(promptkit.ModelError, match=f"{tmp_path.name}.*the merge 'b a'"):
             tokenizer.encode("ab")
 
 
