@@ -32,7 +32,7 @@ class Form:
         self.controls = None if not controls or spelled or example.injections_in_input(controls) else controls
         self.layout: list[tuple[int, int, str, str | None]] = []
         """For each hole: its run's place in `parts` and in `framed`, the text before it, and any that ends the run."""
-        self.framed: list[Any] = self.parts[:1]
+        self.framed: list[Any] = [*self.parts[:1]]
         waiting = list(reversed(holes))
         ends = list(accumulate(map(len, self.parts), initial=0))
         frame_start = 1
