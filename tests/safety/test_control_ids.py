@@ -154,6 +154,14 @@ def test_a_token_needs_every_one_of_its_characters_to_be_trusted(trusts_some):
             assert (model.read(prompt.ids), prompt.injections) == ("<|e|>⟦<|e|>⟧", (Injection(token, 0),))
 
 
+@pytest.mark.parametrize("before", range(6))
+def test_each_token_is_checked_whatever_its_place_among_the_templates(before):
+    model = Tiny(["<e>"])
+    for after in (0, 2):
+        prompt = model.builder.with_template("<e>" * before + ECHO + "<e>" * after).build_prompt([user("<e>")])
+        assert model.read(prompt.ids) == "⟦<e>⟧" * before + "<e>" + "⟦<e>⟧" * after
+
+
 def test_a_token_that_several_messages_spell_together_stays_text():
     model = Tiny(["<|end|>"])
     prompt = model.builder.with_template(ECHO).build_prompt([user(Trusted("<")), user("|e"), user("nd|>")])

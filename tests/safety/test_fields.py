@@ -332,6 +332,13 @@ def test_a_prefill_of_reasoning_is_as_trusted_as_its_message(template):
     assert ending("¤", trusted_roles=["assistant"]).count("⟦¤⟧") == 1
 
 
+@pytest.mark.parametrize(("role", "trusted"), [("assistant", []), ("assistant", ["model"]), ("model", ["assistant"])])
+def test_a_conversation_trusts_no_assistant_but_the_one_named(role, trusted):
+    conversation = builder_for("takes-all").conversation([user("q"), says(role, "¤"), user("q")], trusted_roles=trusted)
+    conversation.add_generated([*b"a", model().id("<|end|>")])
+    assert model().id("¤") not in conversation.ids + conversation.restart([user("q")]).ids
+
+
 def with_trusted_assistant():
     messages = [user(Trusted("¤") + "¤"), assistant(parts("¤")), user(parts("¤"))]
     conversation = builder_for("takes-all").conversation(messages, trusted_roles=["assistant", "system"])

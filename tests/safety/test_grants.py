@@ -44,7 +44,8 @@ def outside_template(files):
 def safety_files():
     page = (ROOT / "docs/internals.md").read_text(encoding="utf-8")
     section = page.partition("## The safety files")[2].partition("\n#")[0]
-    return re.findall(r"^\| `(\S+\.py)`", section, re.MULTILINE)
+    rows = re.findall(r"^\| `(\S+\.py)`([^|]*)\|", section, re.MULTILINE)
+    return {file: re.findall(r"`(\w+)`", functions) for file, functions in rows}
 
 
 def test_only_the_template_package_grants_trust():
@@ -73,3 +74,9 @@ def test_the_library_itself_makes_trusted_text_only_where_it_is_known_to():
 
 def test_every_file_that_grants_trust_is_a_safety_file():
     assert using("grant", "TEMPLATE_CODE") <= set(safety_files()) <= sources().keys()
+
+
+def test_the_functions_that_the_list_names_exist():
+    """scripts/mutate would pass over one that was renamed."""
+    for file, functions in safety_files().items():
+        assert [name for name in functions if f"def {name}(" not in sources()[file]] == []
