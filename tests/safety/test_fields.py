@@ -475,3 +475,7 @@ def test_a_change_to_the_callers_message_does_not_reach_a_conversation():
     conversation.add_generated([*b"a", model().id("<|end|>")])
     conversation.add_messages([user("q")])
     assert conversation.prompt.injections == (Injection("¤", 0),)
+
+
+def test_a_prompts_text_carries_no_origins_that_could_be_spliced_back():
+    assert type(builder_for("takes-all").build_prompt([user("¤")]).text) is str
