@@ -41,6 +41,7 @@ def test_reports_what_a_template_supports():
         "supports-call-parsing",
     }
     assert codes(builder("smol")) == {
+        "not-steerable",
         "supports-system",
         "no-tools",
         "no-parts",
