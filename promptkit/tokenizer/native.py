@@ -120,7 +120,9 @@ class _NativeEngine:
         ):
             return None
         try:
-            ids: list[int] = (compiled.encode(text) if has_separators else compiled.encode_ordinary(text)).ids
+            # The library's usual way is much the quicker, but would parse a separator that is part of the text.
+            is_plain = has_separators or _SEPARATOR not in text
+            ids: list[int] = (compiled.encode(text) if is_plain else compiled.encode_ordinary(text)).ids
         except ValueError:  # as when a pattern exceeds the limits of its regex engine
             return None
         return ids
