@@ -12,14 +12,16 @@ def any_among_many(wanted: frozenset[int], ids: Sequence[int]) -> bool:
 
     packed = array("Q")  # NumPy indexes with 64 bits
     packed.fromlist(ids if isinstance(ids, list) else list(ids))
-    return bool(_as_mask(wanted).take(numpy.frombuffer(packed, numpy.int64), mode="clip").any())
+    values, (lowest, mask) = numpy.frombuffer(packed, numpy.int64), _as_mask(wanted)
+    # Control ids usually lie above all others, and a maximum is found ten times as quickly.
+    return bool(values.max(initial=0) >= lowest and mask.take(values, mode="clip").any())
 
 
 @lru_cache(maxsize=8)
-def _as_mask(wanted: frozenset[int]) -> Any:
-    """Its last entry is false, and stands for every higher id."""
+def _as_mask(wanted: frozenset[int]) -> tuple[int, Any]:
+    """The lowest, and a mask. Its last entry is false, and stands for every higher id."""
     import numpy
 
     mask = numpy.zeros(max(wanted, default=-1) + 2, bool)
     mask[list(wanted)] = True
-    return mask
+    return min(wanted, default=0), mask
