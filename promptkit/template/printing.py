@@ -73,7 +73,11 @@ def tojson(
         return _align(text, strings, encode_basestring_ascii if ensure_ascii else encode_basestring)
     key = id(value), bool(ensure_ascii), indent, bool(sort_keys)
     if (known := printed.texts.get(key)) is None:
-        known = distrust(_json(value, ensure_ascii, indent, None, sort_keys)[0], printed.origin)
+        if indent is None:  # then the limits on the input bound it
+            text = json.dumps(value, ensure_ascii=ensure_ascii, sort_keys=sort_keys)
+        else:
+            text, _ = _json(value, ensure_ascii, indent, None, sort_keys)
+        known = distrust(text, printed.origin)
         printed.texts.remember(key, known, 8 * len(known))
     return known
 
