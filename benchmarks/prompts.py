@@ -32,7 +32,7 @@ MODELS = {"Llama 3.1": ("llama3_1", "llama-bpe"), "Qwen3": ("qwen3", "qwen2"), "
 WITH_FLOORS = ("Llama 3.1", "Qwen3")
 TRANSFORMERS, PYTHON, NATIVE, RECORD = "transformers", "promptkit", "promptkit, native", "Jinja + fastokens"
 PEERS = (TRANSFORMERS, PYTHON, NATIVE, RECORD, "minijinja + gigatoken", "llama-cpp-python")
-UNTIMED_ROUNDS, ROUNDS = 2, 9
+UNTIMED_ROUNDS, ROUNDS = 2, 10
 CHART = Path(__file__).parents[1] / "docs" / "performance.svg"
 
 
@@ -118,9 +118,12 @@ class Rounds:
     def __init__(self, contenders: dict[str, Peer], work: Work, corpus: Corpus) -> None:
         self.seconds: dict[str, list[float]] = {name: [] for name in contenders}
         self.with_other_ids: set[str] = set()
+        gc.freeze()  # or each collection would go through all the vocabularies
         for number in range(UNTIMED_ROUNDS + ROUNDS):
             body, right = json.dumps(work.requests(corpus)), None
-            for name, peer in contenders.items():
+            first, *others = contenders.items()
+            # One contender warms the processor's caches for the next that uses the same library, so the order turns.
+            for name, peer in (first, *(others[::-1] if number % 2 else others)):
                 seconds, ids = _timed(peer, body)
                 right = right or ids
                 assert ids == right or "promptkit" not in name, f"the ids of {name} are wrong"
