@@ -105,7 +105,7 @@ def _contains(needle: Any, haystack: Any) -> bool:
         return any(_equal(needle, item) for item in weigh(haystack) if item == needle)
     if weigh(needle) not in haystack:
         return False
-    return not isinstance(needle, str) or _may_match(needle, plain(needle))
+    return not (isinstance(needle, str) and current.get().is_prose(needle)) or _may_match(needle, plain(needle))
 
 
 def _is_open_to(haystack: str, needle: str) -> bool:
