@@ -152,7 +152,7 @@ def without_nulls(mapping: Json) -> Json:
 def is_sound(text: str) -> bool:
     """Whether it holds no lone surrogate."""
     try:
-        text.encode("utf-32")  # many times as quick as a search for surrogates
+        text.encode("utf-16")  # many times as quick as a search for surrogates
     except UnicodeEncodeError:
         return False
     return True

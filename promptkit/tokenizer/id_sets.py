@@ -10,9 +10,9 @@ def any_among_many(wanted: frozenset[int], ids: Sequence[int]) -> bool:
     """`not wanted.isdisjoint(ids)`, which takes as long as the native engine does to make the ids."""
     import numpy
 
-    packed = array("Q")  # NumPy indexes with 64 bits
+    packed = array("I")
     packed.fromlist(ids if isinstance(ids, list) else list(ids))
-    values, (lowest, mask) = numpy.frombuffer(packed, numpy.int64), _as_mask(wanted)
+    values, (lowest, mask) = numpy.asarray(packed), _as_mask(wanted)
     # Control ids usually lie above all others, and a maximum is found ten times as quickly.
     return bool(values.max(initial=0) >= lowest and mask.take(values, mode="clip").any())
 
