@@ -25,7 +25,8 @@ _MONGOLIAN_VOWEL_SEPARATOR = "\u180e"
 _STEPS_FOR_A_STRANGER = 10_000  # at one place in the text, after which the Python engine takes over with its clock
 
 _WORTH_COMPILING = 10_000
-_LONG_TEXT = 1 << 17
+_LONG_TEXT = 1 << 15
+_find_two_words = re.compile(r"\S \S").search
 _WINDOW_BYTES, _UNSURE_TOKENS = 1 << 14, 32
 
 
@@ -130,7 +131,8 @@ class _NativeEngine:
     def _with_long_words(self, text: str) -> list[int] | None:
         """The library's cost for each character of a word grows with the word. None if there is no long one."""
         split = self._python.split
-        if all(len(split(text[at : at + 512])) > 1 for at in range(0, len(text) - 512, 2 * _WINDOW_BYTES)):
+        samples = (text[at : at + 512] for at in range(0, len(text) - 512, 2 * _WINDOW_BYTES))
+        if all(_find_two_words(sample) or len(split(sample)) > 1 for sample in samples):
             return None
         ids: list[int] = []
         for word in split(text):
