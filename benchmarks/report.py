@@ -24,7 +24,8 @@ def seconds_for(function: Callable[..., object], *arguments: Any) -> float:
 def against_floor(name: str, value: float, floor: float) -> str:
     if value < floor:
         missed.append(f"{name}: {value:.2f}, and the floor is {floor}")
-    return f"{value:.1f} (floor {floor}{', MISSED' if value < floor else ''})"
+        return f"{value:.2f} (floor {floor}, MISSED)"
+    return f"{value:.1f} (floor {floor})"
 
 
 def against_limit(name: str, value: float, limit: float, shown: str) -> str:
