@@ -56,6 +56,14 @@ def test_mixed_text_is_normalized_as_in_tokenizers_and_aligned(name):
         assert (normal, len(sources), sources) == (ours.apply(text), len(normal), sorted(sources)), ascii(text)
 
 
+@pytest.mark.parametrize("name", ["NFC", "NFD", "NFKC"])
+@pytest.mark.parametrize("odd", ["e\u0301", "é", "=\u0338", "a\u0301\u0316", "\u1100\u1161", "ﬁ"])
+def test_one_odd_place_in_a_long_text_is_found(name, odd):
+    """A long text is looked over in blocks of 1,024 characters."""
+    places = [0, *range(1021, 1027), *range(9213, 9219)]
+    assert_normalizes_alike(name, ["x" * at + odd + "x" * after for at in places for after in (0, 1, 9000)])
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["NFC", "NFKD", "Lowercase", "StripAccents", "Nmt", "bert", "precompiled"])
 def test_every_character_is_normalized_as_in_tokenizers(name):
