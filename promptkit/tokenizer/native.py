@@ -4,6 +4,7 @@ import json
 import re
 import threading
 import warnings
+from array import array
 from collections.abc import Iterable, Sequence
 from importlib.util import find_spec
 from typing import Any
@@ -78,7 +79,7 @@ class _NativeEngine:
         try:
             compiled = fastokens.Tokenizer.from_json_str(json.dumps(content), pcre2_match_limit=self._match_limit)
             expected = self._python.encode_around([_SAMPLE, "", _SAMPLE], [self._separator_id] * 2)
-            if compiled.encode(f"{_SAMPLE}{_SEPARATOR * 2}{_SAMPLE}").ids != expected:
+            if _packed(compiled, f"{_SAMPLE}{_SEPARATOR * 2}{_SAMPLE}").tolist() != expected:
                 raise ValueError("it gives other ids for a sample text")
         except (ValueError, PromptkitError) as error:
             warnings.warn(f"The native engine does not support this model: {error}. Python's is used.", stacklevel=2)
@@ -86,11 +87,11 @@ class _NativeEngine:
             self._compiled = compiled
 
     def encode(self, text: str) -> Ids:
-        if len(text) > _WORTH_COMPILING:
-            self.prepare()
-            if len(text) > _LONG_TEXT and (ids := self._with_long_words(text)):
-                return ids
-        return self._try(text) or self._python.encode(text)
+        if len(text) <= _WORTH_COMPILING:
+            return self._try(text) or self._python.encode(text)
+        self.prepare()
+        ids = self._with_long_words(text) if len(text) > _LONG_TEXT else None
+        return ids or self._try(text, is_packed=True) or self._python.encode(text)
 
     def encode_around(self, texts: Sequence[str], tokens: Sequence[int]) -> list[int]:
         text = _SEPARATOR.join(texts)
@@ -98,7 +99,7 @@ class _NativeEngine:
             self.prepare()
             if max(map(len, texts)) > _LONG_TEXT:
                 return encode_each(self, texts, tokens)
-        ids = self._try(text, has_separators=True) if text.count(_SEPARATOR) == len(tokens) else None
+        ids: list[int] | None = self._try(text, has_separators=True) if text.count(_SEPARATOR) == len(tokens) else None
         if ids is None:
             return self._python.encode_around(texts, tokens)
         at = 0
@@ -111,8 +112,8 @@ class _NativeEngine:
     def unknowns(self, text: str) -> Iterable[str]:
         return self._python.unknowns(text)
 
-    def _try(self, text: str, has_separators: bool = False) -> list[int] | None:
-        """None for a text that the library would get wrong."""
+    def _try(self, text: str, has_separators: bool = False, is_packed: bool = False) -> Any:
+        """A list, or if `is_packed` an array, which is quicker to check. None if the library would get it wrong."""
         compiled = self._compiled
         if (
             not compiled
@@ -121,12 +122,12 @@ class _NativeEngine:
         ):
             return None
         try:
-            # The library's usual way is much the quicker, but would parse a separator that is part of the text.
-            is_plain = has_separators or _SEPARATOR not in text
-            ids: list[int] = (compiled.encode(text) if is_plain else compiled.encode_ordinary(text)).ids
+            # The library's usual ways are much the quicker, but would parse a separator that is part of the text.
+            if not has_separators and _SEPARATOR in text:
+                return compiled.encode_ordinary(text).ids
+            return _packed(compiled, text) if is_packed else compiled.encode(text).ids
         except ValueError:  # as when a pattern exceeds the limits of its regex engine
             return None
-        return ids
 
     def _with_long_words(self, text: str) -> list[int] | None:
         """The library's cost for each character of a word grows with the word. None if there is no long one."""
@@ -151,7 +152,7 @@ class _NativeEngine:
         ids: list[int] = []
         while True:
             window = data[start : start + _WINDOW_BYTES].decode(errors="ignore")
-            found = self._try(window) if self._python.split(window) == [window] else None
+            found: list[int] | None = self._try(window) if self._python.split(window) == [window] else None
             if not found or (ids and ids.pop() != found[0]):
                 return None
             start += len(window.encode())
@@ -169,6 +170,10 @@ class _NativeEngine:
         data = self._lexicon.bytes_of(token)
         is_as_written = self._lexicon.byte_level or len(data) == 1 != len(self._lexicon.spelling(token))
         return len(data if is_as_written else self._lexicon.spelling(token).encode())
+
+
+def _packed(compiled: Any, text: str) -> "array[int]":
+    return array("I", compiled.encode_batch_flat([text])[0])
 
 
 def _model(vocabulary: Vocabulary, banned: frozenset[str], size: int) -> dict[str, Any]:

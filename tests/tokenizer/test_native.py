@@ -1,13 +1,14 @@
+from array import array
+
 import fastokens
 import pytest
 
 import promptkit
-from promptkit.tokenizer.id_sets import any_among_many
 from promptkit.tokenizer.runs import RunEncoder
 from tests import material
 from tests.chats import user
 from tests.model.makers import llama_tokenizer, rank_file
-from tests.models import reference_ids
+from tests.models import builder, reference, reference_ids
 from tests.tokenizer.kinds import mixed_texts
 
 
@@ -47,15 +48,19 @@ def test_a_library_that_fails_leaves_the_work_to_python_and_says_so(monkeypatch)
 @pytest.mark.parametrize("forged", [0, 2, 16])
 def test_a_control_id_among_very_many_is_refused(monkeypatch, forged):
     tokenizer = promptkit.load(material.folder("smol"), engine="native").tokenizer
-    monkeypatch.setattr(RunEncoder, "encode", lambda *arguments: [500] * 9000 + [forged, 17])
+    monkeypatch.setattr(RunEncoder, "encode", lambda *arguments: array("I", [500] * 9000 + [forged, 17]))
     with pytest.raises(promptkit.ModelError, match="Plain text was encoded as the control token"):
         tokenizer.encode("a")
 
 
-@pytest.mark.parametrize("wanted", [frozenset(), frozenset({0}), frozenset({3, 70_000})])
-@pytest.mark.parametrize("ids", [[0], (3,), [1, 2, 4], [70_000], [69_999, 70_001, 4_000_000]])
-def test_looking_among_many_ids_agrees_with_a_set(wanted, ids):
-    assert any_among_many(wanted, ids) == bool(wanted.intersection(ids))
+@pytest.mark.parametrize("name", ["smol", "qwen3"])
+def test_a_long_text_has_the_ids_and_offsets_of_tokenizers(name):
+    """The library hands these ids over in another form."""
+    model = builder(name, engine="native")
+    prompt = model.build_prompt([user("Why is 12 > 7?\n" * 1000), user("It is so. " * 2000)])
+    expected = reference(name).encode(prompt.text, add_special_tokens=False)
+    assert (prompt.ids, prompt.offsets) == (expected.ids, expected.offsets)
+    assert {type(prompt.ids), type(model.tokenizer.encode("word " * 3000))} == {list}
 
 
 @pytest.mark.slow
