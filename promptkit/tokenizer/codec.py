@@ -16,7 +16,7 @@ from promptkit.spelling import any_of
 from promptkit.tokenizer import controls
 from promptkit.tokenizer.cache import IdCache, Ids
 from promptkit.tokenizer.engine import Engine, PythonEngine
-from promptkit.tokenizer.id_sets import any_among_many
+from promptkit.tokenizer.id_sets import IdSet
 from promptkit.tokenizer.lexicon import Lexicon
 from promptkit.tokenizer.native import native_engine
 from promptkit.tokenizer.runs import (
@@ -33,7 +33,6 @@ from promptkit.tokenizer.runs import (
 )
 
 _RUN_CACHE_BYTES, _FRAME_CACHE_BYTES = 16 << 20, 4 << 20
-_MANY_IDS = 2500
 _NO_TOKEN = AddedToken(-1, "")
 
 
@@ -58,7 +57,7 @@ class Codec:
         self._texts_encoded = 0
         self.runs = RunEncoder(self.vocabulary, lexicon.normalization, ordinary, self.engine)
         # No text spells the unknown token, but it stands for any that the vocabulary cannot write.
-        self._never_from_text = control_ids - {self.vocabulary.unknown_id}
+        self._never_from_text = IdSet(control_ids - {self.vocabulary.unknown_id})
         # A chat repeats its history, so remembering whole runs makes a new turn cost only its new text.
         self._run_cache = IdCache(self._encode_as_text, _RUN_CACHE_BYTES)
         self._frame_cache: dict[Any, Ids] = IdCache(self._encode_frame, _FRAME_CACHE_BYTES)
@@ -190,12 +189,8 @@ class Codec:
     ) -> Ids:
         """The gate that every run passes before it is used or remembered, so that safety rests on no engine."""
         ids = self.runs.encode(run, place, strip_start, end)
-        if self._native and len(ids) > _MANY_IDS:
-            has_control = any_among_many(self._never_from_text, ids)
-        else:
-            has_control = not self._never_from_text.isdisjoint(ids)
-        if has_control:
-            token = self.lexicon.spelling(min(self._never_from_text.intersection(ids)))
+        if forged := self._never_from_text.among(ids):
+            token = self.lexicon.spelling(min(forged))
             raise ModelError(
                 f"Plain text was encoded as the control token {token!r}, so no ids are given. "
                 "The model's files may be damaged: fetch them again.",

@@ -1,27 +1,26 @@
-"""Looking for a few ids among very many."""
+"""Looking for a few ids among many. Asking a set about each takes half as long as the native engine does to make it."""
 
+import re
 from array import array
 from collections.abc import Sequence
-from functools import lru_cache
-from typing import Any
 
 
-def any_among_many(wanted: frozenset[int], ids: Sequence[int]) -> bool:
-    """`not wanted.isdisjoint(ids)`, which takes as long as the native engine does to make the ids."""
-    import numpy
+class IdSet:
+    """Control ids usually lie together, above all others. Two quick tests use that to clear most runs."""
 
-    packed = array("I")
-    packed.fromlist(ids if isinstance(ids, list) else list(ids))
-    values, (lowest, mask) = numpy.asarray(packed), _as_mask(wanted)
-    # Control ids usually lie above all others, and a maximum is found ten times as quickly.
-    return bool(values.max(initial=0) >= lowest and mask.take(values, mode="clip").any())
+    def __init__(self, ids: frozenset[int]) -> None:
+        self._ids = ids
+        self._lowest = min(ids, default=0)
+        high_bytes = {re.escape(array("I", [each]).tobytes()[1:]) for each in ids}
+        self._find_high_bytes = re.compile(b"|".join(high_bytes)).search
 
+    def among(self, ids: Sequence[int]) -> frozenset[int] | None:
+        """Those of `ids` that are in this set. None if a quick test shows that there are none."""
+        if type(ids) is array and ids:
+            import numpy
 
-@lru_cache(maxsize=8)
-def _as_mask(wanted: frozenset[int]) -> tuple[int, Any]:
-    """The lowest, and a mask. Its last entry is false, and stands for every higher id."""
-    import numpy
-
-    mask = numpy.zeros(max(wanted, default=-1) + 2, bool)
-    mask[list(wanted)] = True
-    return min(wanted, default=0), mask
+            packed = numpy.asarray(ids)
+            may_hold = ids[packed.argmax()] >= self._lowest and numpy.isin(packed, array("I", self._ids)).any()
+        else:
+            may_hold = self._find_high_bytes(array("I", ids))
+        return self._ids.intersection(ids) if may_hold else None

@@ -1,12 +1,16 @@
 """Which tokens are protected, where their ids may stand, and the gate behind the encoder."""
 
 import dataclasses
+from array import array
+from functools import partial
+from itertools import permutations
 
 import pytest
 
 import promptkit
 from promptkit import Injection, Trusted
 from promptkit.tokenizer.codec import Codec
+from promptkit.tokenizer.id_sets import IdSet
 from promptkit.tokenizer.runs import RunEncoder
 from tests.safety.tiny import ECHO, Tiny, user
 
@@ -271,16 +275,27 @@ def test_the_gate_stops_an_encoder_that_gives_a_control_id(monkeypatch, flags, t
             assert raised.value.token == "<e>"
 
 
+PACKINGS = [list, tuple, partial(array, "I")]
+
+
 @pytest.mark.parametrize("token", [256, 257])
-@pytest.mark.parametrize("is_native", [False, True])
-def test_the_gate_finds_one_control_id_among_many(monkeypatch, token, is_native):
-    """The native engine's long runs are checked in another way."""
-    tokenizer = Tiny(["<a>", "<b>"]).builder.tokenizer
-    monkeypatch.setattr(tokenizer._codec, "_native", is_native)
-    monkeypatch.setattr(RunEncoder, "encode", lambda self, text, *rest: [0, 1, 255, 258, 9999] * 999 + [int(text)])
+@pytest.mark.parametrize("pack", PACKINGS)
+def test_the_gate_finds_one_control_id_among_many(monkeypatch, token, pack):
+    tokenizer, others = Tiny(["<a>", "<b>"]).builder.tokenizer, [0, 1, 255, 258, 9999] * 999
+    monkeypatch.setattr(RunEncoder, "encode", lambda self, text, *rest: pack([*others, int(text)]))
     assert tokenizer.encode("7")[-1] == 7
     with pytest.raises(promptkit.ModelError, match="Plain text was encoded as the control token"):
         tokenizer.encode(str(token))
+
+
+@pytest.mark.parametrize("pack", PACKINGS)
+def test_the_gates_quick_tests_agree_with_a_set(pack):
+    """Some of these have bytes that mean something in a pattern."""
+    ids = [0, 1, 255, 256, 0x0A00, 0x2A2E, 0x5C00, 0x7C7C, 65_535, 65_536, 128_009, 0x01000000]
+    choices = [chosen for count in range(3) for chosen in permutations(ids, count)]
+    for wanted in set(map(frozenset, choices)):
+        among = IdSet(wanted).among
+        assert [among(pack(run)) or set() for run in choices] == list(map(wanted.intersection, choices))
 
 
 @pytest.mark.parametrize("key", ["bos_token", "eos_token"])
