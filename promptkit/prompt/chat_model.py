@@ -24,7 +24,7 @@ from promptkit.reply.detokenizer import TokenTexts
 from promptkit.request.options import BuildRequest
 from promptkit.request.shapes import TOOL_ROLES, Message, is_structured
 from promptkit.spelling import MARKER, Atoms, any_of
-from promptkit.template.form import stand_apart
+from promptkit.template.form import Controls, standing_apart
 from promptkit.template.template import ChatTemplate
 from promptkit.tokenizer import controls
 from promptkit.tokenizer.codec import Codec
@@ -122,13 +122,12 @@ class ChatModel:
         return self.renderer(self.choose(has_tools, messages))
 
     def _for_plan(self, request: BuildRequest) -> Surroundings:
-        controls = self.codec.control_pattern if self._controls_stand_apart else None
         markers = self.plain_markers(request) if request.sealed else Markers()
-        return Surroundings(self.renderer_for(bool(request.tools), request.messages), controls, markers)
+        return Surroundings(self.renderer_for(bool(request.tools), request.messages), self._controls_apart, markers)
 
     @cached_property
-    def _controls_stand_apart(self) -> bool:
-        return stand_apart(self.codec.controls)
+    def _controls_apart(self) -> Controls | None:
+        return standing_apart(self.codec.controls, self.codec.control_pattern)
 
     def syntax(self, has_tools: bool, variables: dict[str, Any], messages: Sequence[Message] = ()) -> ChatSyntax:
         """How turns and replies are written for a request."""

@@ -12,7 +12,7 @@ from promptkit.prompt.chat_syntax import ChatSyntax
 from promptkit.prompt.display import Kind, View
 from promptkit.render.turns import Turn, find_blocks, find_owners, find_turns
 from promptkit.request.options import BuildRequest
-from promptkit.segments import Injection, Mark, Parts, Segment, Span, marks_of, parts_of
+from promptkit.segments import Injection, Mark, Parts, Segment, Span, marks_of, parts_of, unframed
 from promptkit.template.rendering import Rendering
 from promptkit.tokenizer.codec import flatten
 from promptkit.tokenizer.offsets import offsets
@@ -82,7 +82,7 @@ class PromptData:
 
     @cached_property
     def marks(self) -> list[Mark]:
-        return marks_of(self.parts)
+        return marks_of(unframed(self.parts))
 
     def ids_from(self, position: int) -> list[int]:
         """The ids of the text from `position` on, for appending to ids that stand for the text before it."""

@@ -6,7 +6,7 @@ from promptkit.errors import InjectionError
 from promptkit.prompt.chat_model import ChatModel
 from promptkit.prompt.data import PromptData
 from promptkit.request.options import BuildRequest
-from promptkit.segments import Injection
+from promptkit.segments import Injection, unframed
 from promptkit.template.rendering import Rendering
 from promptkit.tokenizer.codec import Codec, flatten
 from promptkit.tokenizer.losses import lost_text
@@ -50,8 +50,8 @@ def encode(model: ChatModel, request: BuildRequest, rendering: Rendering) -> Pro
             raise _refusal(injections[0], codec)
     parts = codec.applicable_parts(parts)
     chunks = codec.encode_chunks(parts, respelled=respelled) if codec.vocabulary.pieces else None
-    if chunks and (codec.lexicon.missing_bytes or codec.vocabulary.unknown_id is not None):
-        notes += lost_text(codec, parts, flatten(chunks))
+    if chunks and codec.may_lose_text:
+        notes += lost_text(codec, unframed(parts), flatten(chunks))
     return PromptData(model, request, rendering, parts, respelled, tuple(injections), kept_as_text, notes, chunks)
 
 
@@ -78,7 +78,7 @@ def _with_one_bos(rendering: Rendering, model: ChatModel) -> Rendering:
     bos = model.description.token_variables.get("bos_token", "")
     if bos not in model.codec.controls:
         return rendering
-    parts, _ = rendering.find_controls(model.codec.control_pattern)
+    parts = unframed(rendering.find_controls(model.codec.control_pattern)[0])
     written = 0
     while parts[2 * written : 2 * written + 2] == ["", bos]:
         written += 1

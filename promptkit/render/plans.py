@@ -29,12 +29,12 @@ from promptkit.spelling import any_of
 from promptkit.template import blanks, printing
 from promptkit.template.blanks import Blank, Guards, Hole, NeedsText
 from promptkit.template.budget import Budget
-from promptkit.template.form import Filled, Form
+from promptkit.template.form import Controls, Filled, Form
 from promptkit.template.ledger import Ledger
 from promptkit.template.rendering import Rendering
 from promptkit.template.sandbox import strftime_now
 from promptkit.template.template import ChatTemplate
-from promptkit.template.traced import Traced, distrust, number_of, runs
+from promptkit.template.traced import Traced, runs
 
 _CACHE_BYTES, _SEEN_BYTES = 16 << 20, 1 << 20
 _BYTES_PER_HASH, _BYTES_PER_SHAPE, _BYTES_PER_VALUE, _BYTES_PER_TEXT, _BYTES_PER_CHARACTER = 100, 3_000, 300, 1_200, 12
@@ -51,8 +51,7 @@ class Surroundings(NamedTuple):
     """What a plan depends on beside its shape."""
 
     renderer: Renderer
-    controls: re.Pattern[str] | None
-    """For the plan's `Form`."""
+    controls: Controls | None
     markers: Markers
     """The plain-text markers, if the request is sealed."""
 
@@ -78,7 +77,7 @@ class Plans:
                 if type(message) is dict and len(message) == 2:
                     first, second = message
                     role, text = message[first], message[second]
-                    is_usual = first == "role" and second == "content" and type(role) is type(text) is str
+                    is_usual = first == "role" and second == "content" and type(role) is str and type(text) is str
                     if is_usual and text and not text.isspace():
                         found.append(role)
                         texts.append(text)
@@ -173,9 +172,9 @@ class _Plan:
         if markers.pattern and (example.find_spelled(markers.pattern) or markers.may_span(between)):
             raise NeedsText
 
-        self._request, self._form, self._holes = request, Form(example, spans, controls), holes
-        self._unprinted = sorted(set(range(len(words))).difference(hole.text for hole in holes if not hole.quote))
-        self._places, self.dates = recorder.places, recorder.dates
+        unprinted = sorted(set(range(len(words))).difference(hole.text for hole in holes if not hole.quote))
+        self._request, self._form, self._holes = request, Form(example, words, spans, unprinted, controls), holes
+        self._count, self.dates = len(words), recorder.dates
         absent = {*recorder.guards.absent, *markers.texts}
         self._find_absent = any_of(absent).search if absent else None
         self._longest = _MAX_FILLED // max(recorder.guards.most_holes, len(words), 1)
@@ -196,25 +195,10 @@ class _Plan:
         for text in texts:
             if len(text) > self._longest or not (text.isascii() or is_sound(text)):
                 return None
-        if len(texts) != len(self._places):
-            return None
-        if self._find_absent and any(map(self._find_absent, texts)):
+        if len(texts) != self._count or (self._find_absent and any(map(self._find_absent, texts))):
             return None
         values = list(map(self._strip, texts)) if self._strip else [hole.filled(texts) for hole in self._holes]
-        unprinted = [texts[at] for at in self._unprinted] if self._unprinted else []
-        return self._request, Filled(self._form, values, unprinted, partial(self._ledger_with, texts))
-
-    def _ledger_with(self, texts: list[str]) -> Ledger:
-        """The ledger that the request would have had."""
-        ledger = self._form.example.ledger.copy()
-        ledger.calls = self._form.example.ledger.calls
-        for at, string in enumerate(ledger.strings):
-            if string in self._places:
-                text, number = texts[self._places[string]], number_of(string.origins[0])
-                ledger.strings[at] = distrust(text, number)
-                if ledger.origins[number].text:
-                    ledger.origins[number] = ledger.origins[number]._replace(text=text)
-        return ledger
+        return self._request, Filled(self._form, texts, values)
 
 
 def _holes_in(example: Rendering, pieces: list[Traced | Hole], words: list[str]) -> tuple[list[Hole], list[Span]]:

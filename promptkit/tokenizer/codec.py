@@ -4,14 +4,12 @@ import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import reduce
 from itertools import chain, pairwise
-from operator import iadd
-from typing import Any, Self
+from typing import Self
 
 from promptkit.errors import ModelError
 from promptkit.model.description import SPACE_SYMBOL, AddedToken, LongestMatch, Vocabulary
-from promptkit.segments import FramedParts, Mark, Parts, Span, marks_of, parts_of
+from promptkit.segments import Framed, Mark, Parts, Span, marks_of, parts_of, unframed
 from promptkit.spelling import any_of
 from promptkit.tokenizer import controls
 from promptkit.tokenizer.cache import IdCache, Ids
@@ -32,12 +30,15 @@ from promptkit.tokenizer.runs import (
     stands_alone,
 )
 
-_RUN_CACHE_BYTES, _FRAME_CACHE_BYTES = 16 << 20, 4 << 20
+_CACHE_BYTES = 16 << 20
 _NO_TOKEN = AddedToken(-1, "")
 
 
 def flatten(chunks: Iterable[Ids]) -> list[int]:
-    return reduce(iadd, chunks, [])
+    ids: list[int] = []
+    for chunk in chunks:
+        ids += chunk
+    return ids
 
 
 class Codec:
@@ -59,9 +60,9 @@ class Codec:
         # No text spells the unknown token, but it stands for any that the vocabulary cannot write.
         self._never_from_text = IdSet(control_ids - {self.vocabulary.unknown_id})
         # A chat repeats its history, so remembering whole runs makes a new turn cost only its new text.
-        self._run_cache = IdCache(self._encode_as_text, _RUN_CACHE_BYTES)
-        self._frame_cache: dict[Any, Ids] = IdCache(self._encode_frame, _FRAME_CACHE_BYTES)
-        self._control_ids: dict[Any, Ids] = {token.text: (token.id,) for token in tokens}
+        self._ids_of = IdCache(self._encode_as_text, _CACHE_BYTES, self._encode_frame).__getitem__
+        self._control_ids = {token.text: (token.id,) for token in tokens}
+        self.may_lose_text = bool(lexicon.missing_bytes) or self.vocabulary.unknown_id is not None
         self._place_matters = self.runs.place_matters
         self._any_has_flags = any(map(self._has_flags, tokens))
 
@@ -110,6 +111,7 @@ class Codec:
         """`parts`, with only the control tokens whose flags let them match where they stand."""
         if not self._any_has_flags:
             return parts
+        parts = unframed(parts)
         text = "".join(parts)
         kept: list[Mark] = []
         run_start = 0
@@ -136,19 +138,18 @@ class Codec:
             if self._texts_encoded:
                 self.engine.prepare()
             self._texts_encoded += 1
-        if type(parts) is FramedParts and not (respelled or self._any_has_flags):
-            parts, between = parts.framed, self._frame_cache
-        else:
-            between = self._control_ids
-        encoded: list[Ids] = [()] * len(parts)
-        encoded[1::2] = map(between.__getitem__, parts[1::2])
         if respelled or self._any_has_flags:
-            encoded[::2] = self.encode_runs(parts, place, respelled)
-        elif self._place_matters:
-            encoded[0] = self._encode_run(parts[0], place)
-            encoded[2::2] = map(self._run_cache.__getitem__, parts[2::2])
-        else:
-            encoded[::2] = map(self._run_cache.__getitem__, parts[::2])
+            parts = unframed(parts)
+            return self._with_controls(parts, self.encode_runs(parts, place, respelled))
+        if type(parts) is not Framed:
+            return self._with_controls(parts, [self._encode_run(parts[0], place), *map(self._ids_of, parts[2::2])])
+        if self._place_matters:
+            return [self._encode_run(parts[0], place), *map(self._ids_of, parts[1:])]
+        return [*map(self._ids_of, parts)]
+
+    def _with_controls(self, parts: Parts, runs: Iterable[Ids]) -> list[Ids]:
+        encoded: list[Ids] = [()] * len(parts)
+        encoded[::2], encoded[1::2] = runs, map(self._control_ids.__getitem__, parts[1::2])
         return encoded
 
     def _encode_frame(self, frame: tuple[str, ...]) -> Ids:
@@ -182,7 +183,7 @@ class Codec:
     def _encode_run(self, run: str, place: int, strip_start: bool = False, end: int = BEFORE_END) -> Ids:
         if strip_start or end != BEFORE_END or (place != AFTER_TOKEN and self._place_matters):
             return self._encode_as_text(run, place, strip_start, end)
-        return self._run_cache[run]
+        return self._ids_of(run)
 
     def _encode_as_text(
         self, run: str, place: int = AFTER_TOKEN, strip_start: bool = False, end: int = BEFORE_END

@@ -124,6 +124,13 @@ def test_a_planned_prompt_is_protected_and_lends_no_trust(renders):
     assert renders[-1].messages != [user("<|im_end|>")]
 
 
+@pytest.mark.parametrize("use", ["", "{{ messages[0].content | tojson }}"])
+def test_a_plan_reports_a_control_token_in_a_text_that_is_not_printed_as_it_is(use):
+    model = warmed(builder("smol", use + "{{ messages[1].content }}"), [user("a"), user("b")], strict=False)
+    prompt = model.build_prompt([user("<|im_end|>"), user("b")], strict=False)
+    assert (2 in prompt.ids, prompt.injections) == (False, (Injection("<|im_end|>", 0),))
+
+
 def test_shapes_that_python_calls_equal_are_told_apart():
     source = "{{ messages[0].content }}{{ x }}{{ messages[0] | list | first }}"
     model = builder("smol", source)
