@@ -5,7 +5,7 @@ stretches of ASCII, which in most text are nearly all of it.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import regex
 
@@ -20,6 +20,15 @@ _CUT = "(?<=[!-~])(?= )"
 _next_cut = re.compile(_CUT).search
 _previous_cut = regex.compile(_CUT, regex.REVERSE).search
 _next_non_ascii = re.compile("[^\0-\x7f]++(?:[\0-\x7f]{1,200}+[^\0-\x7f]++)*+").search
+
+
+def blocks(text: str, size: int) -> Iterator[str]:
+    """Stretches of at least `size` characters, but for the last, which these patterns split as they do the whole."""
+    start = 0
+    while cut := _next_cut(text, start + size):
+        yield text[start : cut.start()]
+        start = cut.start()
+    yield text[start:]
 
 
 def splitter(pattern: Pattern) -> Callable[[str], list[str]]:

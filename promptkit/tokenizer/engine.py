@@ -1,9 +1,8 @@
 """The pure-Python engine: normalized text, free of added tokens, to ids."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property, reduce
+from functools import cached_property
 from itertools import chain, groupby
-from operator import iadd
 from sys import maxsize
 from typing import Protocol
 
@@ -22,12 +21,14 @@ from promptkit.model.description import (
 )
 from promptkit.model.merges import check_merges
 from promptkit.spelling import any_of
+from promptkit.tokenizer.ascii_splitting import blocks
 from promptkit.tokenizer.cache import IdCache, Ids
 from promptkit.tokenizer.matching import LikeliestPieces, LongestPieces
 from promptkit.tokenizer.merging import merge
-from promptkit.tokenizer.splitting import Step, compile_steps, safe_cuts
+from promptkit.tokenizer.splitting import Step, common_pattern, compile_steps, safe_cuts
 
-_CACHE_BYTES = 16 << 20
+_WORD_CACHE_BYTES, _BLOCK_CACHE_BYTES = 16 << 20, 4 << 20
+_BLOCK = 1024
 
 
 class Engine(Protocol):
@@ -89,9 +90,13 @@ class PythonEngine:
         self._merges = isinstance(vocabulary.kind, Merges)
         # A last step to bytes is put off until a word misses the cache.
         self._to_bytes = bool(steps) and steps[-1] == ToBytes()
-        self._steps = compile_steps(steps[:-1] if self._to_bytes else steps) if steps else None
-        self._words = IdCache(self._encode_word, _CACHE_BYTES)
+        splits = steps[:-1] if self._to_bytes else steps
+        self._steps = compile_steps(splits) if steps else None
+        self._words = IdCache(self._encode_word, _WORD_CACHE_BYTES)
         self.ids_of_word = self._words.__getitem__
+        # Long runs often start alike, with the same tools or instructions, and differ only in the question.
+        self._has_blocks = common_pattern(splits) is not None
+        self._blocks = IdCache(self._encode_block, _BLOCK_CACHE_BYTES)
 
     @cached_property
     def split(self) -> Step:
@@ -105,7 +110,12 @@ class PythonEngine:
         """Its tables are made as they are needed."""
 
     def encode(self, text: str) -> Ids:
-        return reduce(iadd, map(self.ids_of_word, self.split(text)), [])
+        if len(text) > 2 * _BLOCK and self._has_blocks:
+            return self._blocks.joined(blocks(text, _BLOCK))
+        return self._words.joined(self.split(text))
+
+    def _encode_block(self, block: str) -> Ids:
+        return tuple(self._words.joined(self.split(block)))  # a tuple of numbers is no work for the garbage collector
 
     def encode_around(self, texts: Sequence[str], tokens: Sequence[int]) -> list[int]:
         return encode_each(self, texts, tokens)

@@ -26,11 +26,18 @@ from promptkit.tokenizer.pattern import Pattern
 Step = Callable[[str], list[str]]
 
 
-def compile_steps(steps: Sequence[PreTokenizer]) -> Step:
-    """One function from a text to its words."""
+def common_pattern(steps: Sequence[PreTokenizer]) -> str | None:
+    """If all that the steps do is to split by one of the commonest patterns, that pattern."""
     match steps:
         case [Split(source, "Isolated")] if source in ascii_splitting.PATTERNS:
-            return ascii_splitting.splitter(Pattern(source))
+            return source
+    return None
+
+
+def compile_steps(steps: Sequence[PreTokenizer]) -> Step:
+    """One function from a text to its words."""
+    if source := common_pattern(steps):
+        return ascii_splitting.splitter(Pattern(source))
     compiled = [_compile_step(step) for step in steps]
 
     def split(text: str) -> list[str]:
@@ -50,7 +57,7 @@ def _compile_step(step: PreTokenizer) -> Callable[[list[str]], list[str]]:
             return lambda words: [word if word.startswith(prefix) else prefix + word for word in words]
         case ToBytes():
             return lambda words: list(map(to_symbols, words))
-        case Split(source, "Isolated") if source in ascii_splitting.PATTERNS:
+        case Split() if common_pattern([step]):
             quick = compile_steps([step])
             return lambda words: [part for word in words for part in quick(word)]
         case Split("▁", "MergedWithNext", False):

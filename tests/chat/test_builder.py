@@ -79,7 +79,7 @@ def test_a_pickle_needs_no_model_files(tmp_path, engine):
 
 @pytest.mark.parametrize("engine", ENGINES)
 def test_eight_threads_get_the_single_thread_results(engine, monkeypatch):
-    monkeypatch.setattr("promptkit.tokenizer.engine._CACHE_BYTES", 20_000)
+    monkeypatch.setattr("promptkit.tokenizer.engine._WORD_CACHE_BYTES", 20_000)
     model = promptkit.load(material.folder("smol"), engine=engine)
     chats = [[user(f"Question {n}: why {n * 7919:x}?")] for n in range(2000)]
     interval = sys.getswitchinterval()

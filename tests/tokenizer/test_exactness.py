@@ -61,6 +61,14 @@ def test_long_words_give_the_ids_of_tokenizers(name, engine):
         assert builder(name, engine=engine).tokenizer.encode(text) == reference_ids(name, text)
 
 
+@pytest.mark.parametrize("name", ["llama3_1", "qwen3", "gpt2"])
+def test_a_text_that_is_remembered_in_blocks_gives_the_ids_of_tokenizers(name, monkeypatch):
+    monkeypatch.setattr("promptkit.tokenizer.engine._BLOCK", 1)  # so that it is cut wherever it can be
+    encode = builder(name).tokenizer.encode
+    for text in random_texts(1000, [*FRAGMENTS, " ", "  ", " \n", "a ", ". ", "7 ", "' "]):
+        assert encode(text) == reference_ids(name, text), text
+
+
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize(
     "name", ["llama-spm", "phi-3", "gemma-4", "falcon", "starcoder", "qwen35", "deepseek-llm", "deepseek-coder"]
