@@ -13,7 +13,7 @@ from promptkit.reply.cursor import END, Expected
 from promptkit.reply.forms import form_of, text_of
 from promptkit.reply.literals import SPACE
 from promptkit.reply.syntax import CallId, Count, Form, Key, Kind, Name, Node, Pattern, Text, Token
-from promptkit.spelling import Atoms
+from promptkit.spelling import LONE_SURROGATE, Atoms
 
 NAME = r"(?P<name>[\w.:/-]{1,128})"
 TAG_KEY = '(?P<key>(?!/)[^\n<>"\ud800-\udfff]{1,128}?)'
@@ -25,32 +25,37 @@ _REST = "[^\n\ud800-\udfff]{0,100}?"
 _FIRST_STAND_IN, _STAND_INS = 0xD800, 0x400
 
 
+def _replaced(text: str, table: dict[str, str]) -> str:
+    """`str.translate` would take ten times as long."""
+    return LONE_SURROGATE.sub(lambda match: table.get(match[0], match[0]), text)
+
+
 class FormCompiler:
     def __init__(self, atoms: Atoms, hidden: Collection[str]) -> None:
         """`hidden` are the control tokens that decoding leaves out."""
         self.atoms = atoms
         self.stand_ins: dict[str, str] = {}
         self._hidden = hidden
-        self._spellings = {ord(END): ""}
-        self._shown = {ord(END): ""}
+        self._spellings = {END: ""}
+        self._shown = {END: ""}
 
     def mark(self, text: str) -> str:
         """Trusted text, with stand-ins for the control tokens of this syntax."""
         return "".join(self.stand_ins.get(atom, atom) for atom in self.atoms.split(text))
 
     def spell(self, text: str) -> str:
-        return text if text.isascii() else text.translate(self._spellings)
+        return text if text.isascii() else _replaced(text, self._spellings)
 
     def show(self, text: str) -> str:
         """As `spell`, for content and reasoning."""
-        return text if text.isascii() else text.translate(self._shown)
+        return text if text.isascii() else _replaced(text, self._shown)
 
     def stand_in(self, atom: str) -> str:
         """What the parser sees for a token, or for a marker that the vocabulary has no token for."""
         if self.atoms.is_token(atom) and atom not in self.stand_ins:
-            code = _FIRST_STAND_IN + len(self.stand_ins) % _STAND_INS
-            self.stand_ins[atom], self._spellings[code] = chr(code), atom
-            self._shown[code] = "" if atom in self._hidden else atom
+            stand_in = chr(_FIRST_STAND_IN + len(self.stand_ins) % _STAND_INS)
+            self.stand_ins[atom], self._spellings[stand_in] = stand_in, atom
+            self._shown[stand_in] = "" if atom in self._hidden else atom
         return self.stand_ins.get(atom, atom)
 
     def source(self, form: Form, key: str = TAG_KEY) -> str:
