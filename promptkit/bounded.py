@@ -20,8 +20,12 @@ class BoundedDict(dict[Key, Value]):
 
     def remember(self, key: Key, value: Value, size: int) -> None:
         if size <= self._largest:
-            if self._bytes + size > self._max_bytes:
-                self.clear()
-                self._bytes = 0
-            self._bytes += size
+            self.charge(size)
             self[key] = value
+
+    def charge(self, size: int) -> None:
+        """Counts bytes that an entry is about to take."""
+        if self._bytes + size > self._max_bytes:
+            self.clear()
+            self._bytes = 0
+        self._bytes += size

@@ -1,13 +1,12 @@
 """Dividing the text of a reply into reasoning, content and calls."""
 
-import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
 from promptkit.reply.calls import Tools
 from promptkit.reply.channel import Channel, Stopped
-from promptkit.reply.cursor import END, Cursor, Found, Reading
+from promptkit.reply.cursor import END, Cursor, Found, Passage, Reading
 from promptkit.reply.forms import text_of
 from promptkit.reply.mentions import is_mentioned, is_quoted, starts_code
 from promptkit.reply.outbox import Outbox
@@ -60,7 +59,7 @@ class BlockReader:
         return self.cursor.in_value or (self.cursor.taken is None and starts_code(self.channel.last_characters))
 
     @property
-    def within_call(self) -> re.Pattern[str] | None:
+    def within_call(self) -> Passage | None:
         """While a call is read, the text that cannot end it, and so need not be fed at once."""
         is_quiet = not (self.outbox.streams or self.channel.is_reasoning)
         return self._sections.within_call if self._sections and is_quiet else None

@@ -7,7 +7,7 @@ from functools import partial
 import regex
 
 from promptkit.reply.compiler import VARIANT_MARKER, FormCompiler
-from promptkit.reply.cursor import END, Choice, Expected
+from promptkit.reply.cursor import END, Choice, Expected, Passage
 from promptkit.reply.forms import form_of, text_of
 from promptkit.reply.literals import SPACE, LiteralReader
 from promptkit.reply.syntax import Form, JsonCall, Name, Pattern, ReplySyntax, TaggedArguments, Text
@@ -85,7 +85,7 @@ class CallPatterns:
         """Where a malformed call is taken to end."""
         self.section_ends = [each for each in self.ends if closer and each.pattern.search(compiler.mark(closer))]
         last_characters = {compiler.mark(text)[-1:] for text in (ending or "}", closer)}
-        self.within_call = re.compile(f"[^{re.escape(''.join(sorted(last_characters)))}]*")
+        self.within_call = Passage(re.compile(f"[^{re.escape(''.join(sorted(last_characters)))}]*"))
         """Text in which neither a call nor a run of them can end."""
         ends = "|".join(each.pattern.pattern for each in self.ends) or r"\}"
         heads = "|".join(each.pattern.pattern for each in (*self.marked_heads, *self.next_head.options[:1]))

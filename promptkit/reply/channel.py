@@ -5,8 +5,17 @@ import copy
 from promptkit.reply.results import Delta
 from promptkit.reply.stops import StopFilter
 
-Piece = tuple[Delta | None, Delta | None]
-"""A text up to its last word, and the white space after that."""
+
+def piece(text: str, is_reasoning: bool) -> tuple[Delta | None, Delta | None]:
+    """A text up to its last word, and the white space after that."""
+    body = text.rstrip()
+    return _delta(body, is_reasoning), _delta(text[len(body) :], is_reasoning)
+
+
+def _delta(text: str, is_reasoning: bool) -> Delta | None:
+    if not text:
+        return None
+    return Delta("", text) if is_reasoning else Delta(text)
 
 
 class Stopped(Exception):
@@ -45,10 +54,6 @@ class Channel:
         fork._deltas, fork.held, fork.stops = deltas, self.held.copy(), copy.copy(self.stops)
         return fork
 
-    def piece(self, text: str) -> Piece:
-        body = text.rstrip()
-        return self._delta(body), self._delta(text[len(body) :])
-
     def skip(self, text: str) -> None:
         """Text that was in the prompt: it counts, but is not sent."""
         self._from_prompt = (self._from_prompt + text)[-2:]
@@ -63,7 +68,7 @@ class Channel:
         if self._after_marker or not self._has_text:  # no stop string matches the space before an answer
             body = text.lstrip()
             space = text[: len(text) - len(body)]
-            if delta := self._delta(space.replace("\n", "") if self._after_marker else space):
+            if delta := _delta(space.replace("\n", "") if self._after_marker else space, self.is_reasoning):
                 self.held.append(delta)
             if not body:
                 return
@@ -87,13 +92,8 @@ class Channel:
         if rest and not self._after_marker:
             self._deltas.append(Delta(rest))
 
-    def _delta(self, text: str) -> Delta | None:
-        if not text:
-            return None
-        return Delta("", text) if self.is_reasoning else Delta(text)
-
     def _send(self, text: str) -> None:
-        body, space = self.piece(text)
+        body, space = piece(text, self.is_reasoning)
         if body:
             self._deltas += [*self.held, body]
             self.held.clear()

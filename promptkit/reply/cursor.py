@@ -7,7 +7,7 @@ may yet match, and every pattern is of bounded length, so each new piece costs a
 import re
 from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import regex
 
@@ -17,8 +17,6 @@ Consumer = Callable[[str], object]
 
 END = "\udfff"
 """Follows the text of a reply that the model itself has ended. Decoded text cannot hold it."""
-
-_SPACE = re.compile(r"\s*")
 
 
 class Malformed(Exception):
@@ -41,6 +39,26 @@ def exactly(text: str) -> Expected:
     return Expected(regex.compile(regex.escape(text)), text[0])
 
 
+class Passage(NamedTuple):
+    """Text that a reading passes over: what `plain` matches, and any other character at which no option starts."""
+
+    plain: re.Pattern[str]
+    options: tuple[regex.Pattern[str], ...] = (regex.compile(""),)
+
+    def length_in(self, text: str) -> int | None:
+        """How much of `text` is sure to be passed over. None if an option is there."""
+        at = 0
+        while (plain := self.plain.match(text, at)) and (at := plain.end()) < len(text):
+            for option in self.options:
+                if match := option.match(text, at, partial=True):
+                    return at if match.partial else None
+            at += 1
+        return len(text)
+
+
+_SPACE = Passage(re.compile(r"\s*"))
+
+
 class Choice:
     """Patterns to look for, of which the earlier wins."""
 
@@ -49,8 +67,8 @@ class Choice:
         self.options = tuple(dict.fromkeys(options))
         passes = "|".join(filter(None, [passes, *map(self._other_words, {each.word for each in self.options})]))
         others = f"[^{re.escape(''.join(sorted({END, *(option.first for option in self.options)})))}]"
-        self.plain = re.compile(f"(?:{others}+|{passes})*+" if passes else f"{others}*")
-        """Text in which no option can start."""
+        plain = re.compile(f"(?:{others}+|{passes})*+" if passes else f"{others}*")
+        self.passage = Passage(plain, tuple(each.pattern for each in self.options))
 
     def _other_words(self, word: str) -> str:
         """A pattern for the first letter of `word` in any other word, or most words would have to wait."""
@@ -72,9 +90,10 @@ class Cursor:
         self.position = 0
         self.taken: list[str] | None = None
         """While set, a record of all that is taken."""
-        self.passing: re.Pattern[str] | None = None
-        """While the reading only waits for text that this does not match, such text can go round it."""
-        self._consume: Consumer = len
+        self.passing: Passage | None = None
+        """While the reading waits within a passage, more of it can go round the reading."""
+        self.consumer: Consumer = len
+        """What takes the text of that passage."""
         self.in_value = False
         """Whether the reading is within the text of an argument."""
 
@@ -95,17 +114,17 @@ class Cursor:
 
     def add(self, text: str) -> bool:
         """Whether the reading must be resumed."""
-        if self.passing and self.passing.fullmatch(text):
+        if self.passing and self.passing.plain.fullmatch(text):
             self.position += len(text)
             if self.taken is not None:
                 self.taken.append(text)
-            self._consume(text)
+            self.consumer(text)
             return False
         self._text, self._at, self._has_ended = self._text[self._at :] + text, 0, text.endswith(END)
         return True
 
     def take(self, length: int) -> str:
-        piece = self.ahead(length)
+        piece = self._text[self._at : self._at + length]
         self._at += len(piece)
         self.position += len(piece)
         if self.taken is not None and piece:
@@ -120,15 +139,15 @@ class Cursor:
         else:
             self._text, self._at = text + self.rest, 0
 
-    def run(self, plain: re.Pattern[str], consume: Consumer = len) -> Reading[str]:
-        """Hands over all that `plain` matches, and returns the character after it, which is not taken."""
+    def run(self, passage: Passage, consume: Consumer = len) -> Reading[str]:
+        """Hands over all plain text, and returns the character after it, which is not taken."""
         while True:
-            match = plain.match(self._text, self._at)
+            match = passage.plain.match(self._text, self._at)
             if match and match.end() > self._at:
                 consume(self.take(match.end() - self._at))
             if self._at < len(self._text):
                 return self._text[self._at]
-            self.passing, self._consume = plain, consume
+            self.passing, self.consumer = passage, consume
             yield
             self.passing = None
 
@@ -154,7 +173,7 @@ class Cursor:
 
     def until(self, choice: Choice, consume: Consumer = len) -> Reading[Found | None]:
         """Hands over all text up to the first option, which is not taken. None means that the text ended."""
-        while (yield from self.run(choice.plain, consume)) != END:
+        while (yield from self.run(choice.passage, consume)) != END:
             if found := (yield from self.peek(choice)):
                 return found
             consume(self.take(1))

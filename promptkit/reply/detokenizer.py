@@ -2,11 +2,10 @@
 
 import codecs
 import re
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping
-from functools import lru_cache
-from typing import Any, Literal
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Any, Literal, NamedTuple
 
+from promptkit.bounded import BoundedDict
 from promptkit.errors import MessageError
 from promptkit.model.ids import token_id
 from promptkit.reply.stops import StopFilter
@@ -17,7 +16,7 @@ FIRST_SILENT, SILENT_STAND_INS = 0xDC00, 0x3FF
 
 _SILENT = re.compile(f"[{chr(FIRST_SILENT)}-{chr(FIRST_SILENT + SILENT_STAND_INS - 1)}]")
 _Utf8Decoder = codecs.getincrementaldecoder("utf-8")
-_Tables = defaultdict[Hashable, dict[int, Any]]
+_CACHE_BYTES, _TABLE_BYTES, _TEXT_BYTES = 32 << 20, 2000, 150
 _NO_SHORTCUTS: dict[int, str] = {}
 
 
@@ -27,8 +26,19 @@ class TokenTexts:
     def __init__(self, bytes_of: Callable[[int], bytes], end_ids: frozenset[int]) -> None:
         self.bytes_of = bytes_of
         self.end_ids = end_ids
-        self.tables: Callable[[Hashable], _Tables] = lru_cache(maxsize=4)(lambda kind: _Tables(dict))
-        """For each kind of stream, what is known of the tokens seen so far. Each fills up to the vocabulary's size."""
+        self.tables = BoundedDict[Hashable, Any](_CACHE_BYTES)
+        """For each kind of stream, what is known of the tokens seen so far."""
+
+    def keep(self, key: Hashable, table: dict[int, Any], stops: Iterable[str]) -> None:
+        """`stops` are those that the key holds."""
+        self.tables.remember(key, table, _TABLE_BYTES + sum(_TEXT_BYTES + stop.__sizeof__() for stop in stops))
+
+
+class Decoding(NamedTuple):
+    """All that makes one stream's text differ from another's."""
+
+    stops: frozenset[str]
+    stood_in_for: frozenset[int]
 
 
 class Detokenizer:
@@ -40,13 +50,16 @@ class Detokenizer:
         self.finish_reason: Literal["eog", "stop_string"] | None = None
         self.stop_sequence: str | None = None
         """The stop string that ended the stream, if one did."""
-        self._texts = texts
+        self.texts = texts
         self._filter = stops
         self._drop_space = drop_space
         self._stand_ins = stand_ins
         self._decoder = _Utf8Decoder("replace")
-        self.tables = texts.tables((stops.initials, tuple(stand_ins.items())))
-        self._shortcuts: dict[int, str] = self.tables[None]
+        self.decoding = Decoding(stops.texts, frozenset(stand_ins))
+        key = stops.initials, self.decoding.stood_in_for
+        if key not in texts.tables:
+            texts.keep(key, {}, stops.initials)
+        self._shortcuts: dict[int, str] = texts.tables.get(key, {})
         """The tokens known to go straight out."""
         self._usable = _NO_SHORTCUTS
         """The shortcuts, while nothing is pending."""
@@ -64,6 +77,10 @@ class Detokenizer:
         self._drop_space = False
         return self._release(self._decoder.decode(b"", True) + without_surrogates(text))
 
+    def push_bytes(self, data: bytes) -> str:
+        """As `push`, for the bytes of ids that are neither control tokens nor the first."""
+        return self._release(self._decoder.decode(data))
+
     def flush(self) -> str:
         """Whatever was held back. Call it when the engine has stopped."""
         return "" if self.done else self._release(self._decoder.decode(b"", True), final=True)
@@ -72,10 +89,6 @@ class Detokenizer:
     def is_clear(self) -> bool:
         """Whether nothing is pending."""
         return self._usable is self._shortcuts
-
-    def is_shortcut(self, token: int) -> bool:
-        """Whether this id always gives the same text while nothing is pending, and leaves nothing pending."""
-        return token in self._shortcuts
 
     @property
     def pending(self) -> str:
@@ -92,18 +105,19 @@ class Detokenizer:
             stand_in = self._stand_ins[token]
             self._drop_space = self._drop_space and _SILENT.match(stand_in) is not None
             return self._release(self._decoder.decode(b"", True) + stand_in)
-        if token in self._texts.end_ids:
+        if token in self.texts.end_ids:
             text = self.flush()
             self.done, self.finish_reason, self._usable = True, self.finish_reason or "eog", _NO_SHORTCUTS
             return text
-        data = self._texts.bytes_of(token)
+        data = self.texts.bytes_of(token)
         if self._usable is self._shortcuts and (text := data.decode(errors="replace")):
             if "\ufffd" not in text and self._filter.initials.isdisjoint(text):
+                self.texts.tables.charge(_TEXT_BYTES)
                 self._shortcuts[token] = text
                 return text
         elif self._drop_space and data:
             self._drop_space, data = False, data.removeprefix(b" ")
-        return self._release(self._decoder.decode(data))
+        return self.push_bytes(data)
 
     def _release(self, text: str, final: bool = False) -> str:
         text = self._filter.push(text, final)

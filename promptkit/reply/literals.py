@@ -12,7 +12,19 @@ from typing import Any
 
 import regex
 
-from promptkit.reply.cursor import END, Choice, Consumer, Cursor, Expected, Malformed, Reading, exactly, read_at_once
+from promptkit.reply.cursor import (
+    END,
+    Choice,
+    Consumer,
+    Cursor,
+    Expected,
+    Malformed,
+    Passage,
+    Reading,
+    exactly,
+    read_at_once,
+)
+from promptkit.reply.stops import unfinished_start
 from promptkit.spelling import without_surrogates
 
 MAX_DEPTH = 50
@@ -23,8 +35,8 @@ _JSON_WORDS = {"true": True, "false": False, "null": None}
 _PYTHON_WORDS = _JSON_WORDS | {"True": True, "False": False, "None": None}
 _JSON_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?P<fraction>(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?)")
 _PYTHON_NUMBER = re.compile(r"[-+]?(?:0|[1-9][0-9]*|(?=\.[0-9]))(?P<fraction>(?:\.[0-9]*)?(?:[eE][-+]?[0-9]+)?)")
-_SCALAR = re.compile(r"[\w.+-]*")
-_BARE_KEY = re.compile("[^{}\\[\\],:\"'\ud800-\udfff]*")
+_SCALAR = Passage(re.compile(r"[\w.+-]*"))
+_BARE_KEY = Passage(re.compile("[^{}\\[\\],:\"'\ud800-\udfff]*"))
 
 _HEX = "[0-9a-fA-F]"
 _SHORT_ESCAPE = r'\\["\\/bfnrt]'
@@ -45,6 +57,51 @@ def _unescape(match: re.Match[str]) -> str:
     if len(escape) == 2:
         return _ESCAPED.get(escape[1], escape)
     return without_surrogates(json.loads(f'"{escape}"') if escape[1] == "u" else chr(int(escape[2:], 16)))
+
+
+def unescaped(text: str) -> str:
+    return _ESCAPE.sub(_unescape, text) if "\\" in text else text
+
+
+def padding_start(text: str, padding: str) -> int:
+    """Where the ending of `text` starts that is `padding`, or may yet become it."""
+    return unfinished_start(text, padding + END) if padding and padding[0] in text else len(text)
+
+
+class StringSender:
+    """Collects a string's text, and sends it on as JSON, less the template's own white space around it."""
+
+    def __init__(
+        self,
+        pieces: list[str],
+        send: Consumer,
+        spell: Callable[[str], str],
+        has_escapes: bool = False,
+        padding: tuple[str, str] = ("", ""),
+    ) -> None:
+        self._pieces, self._send, self._spell, self.has_escapes = pieces, send, spell, has_escapes
+        self._lead, self.padding = padding
+        self._held = ""
+
+    @property
+    def is_flowing(self) -> bool:
+        """Whether a word would go straight out."""
+        return not (self._lead or self._held)
+
+    def __call__(self, piece: str) -> None:
+        self._pieces.append(piece)
+        self._held += piece
+        if self._held == self._lead or not self._lead.startswith(self._held):
+            text, self._lead = self._held.removeprefix(self._lead), ""
+            cut = padding_start(text, self.padding)
+            self._held = text[cut:]
+            self._emit(text[:cut])
+
+    def finish(self) -> None:
+        self._emit(self._held.removesuffix(self.padding))
+
+    def _emit(self, text: str) -> None:
+        self._send(dumps(self._spell(unescaped(text) if self.has_escapes else text))[1:-1])
 
 
 class StringReader:
@@ -78,17 +135,10 @@ class StringReader:
         raise Malformed("it ends in the middle of a value")
 
     def consumer(self, pieces: list[str], send: Consumer | None) -> Consumer:
-        if send is None:
-            return pieces.append
-
-        def consume(piece: str) -> None:
-            pieces.append(piece)
-            send(dumps(self.decode(piece))[1:-1])
-
-        return consume
+        return StringSender(pieces, send, self._spell, self._has_escapes) if send else pieces.append
 
     def decode(self, text: str) -> str:
-        return self._spell(_ESCAPE.sub(_unescape, text) if self._has_escapes and "\\" in text else text)
+        return self._spell(unescaped(text) if self._has_escapes else text)
 
 
 def python_string(end: Expected, spell: Callable[[str], str]) -> StringReader:

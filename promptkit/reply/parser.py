@@ -1,16 +1,12 @@
 """Generated ids to content, reasoning and tool calls."""
 
-import re
 from collections.abc import Callable, Iterable
-from typing import Any
 
 from promptkit.reply.blocks import BlockReader
-from promptkit.reply.channel import Piece
 from promptkit.reply.detokenizer import Detokenizer
 from promptkit.reply.results import Delta, MalformedCall, Reply, ToolCall
+from promptkit.reply.shortcuts import Fragments, Words, flow_of, steps_for
 from promptkit.request.options import read_flag
-
-_NOTHING: dict[int, Any] = {}
 
 
 class ReplyParser:
@@ -21,16 +17,12 @@ class ReplyParser:
         self._blocks = blocks
         self._hidden_spelling = hidden_spelling
         self._deltas = blocks.deltas
-        stops = blocks.outbox.content.stops
-        self._stop_initials = stops.initials if stops else frozenset()
-        self._plain: re.Pattern[str] | None = None
-        """The texts that the table in use may learn."""
-        self._pieces: dict[int, Piece] = _NOTHING
-        """While text flows into a channel, what each id that cannot start a marker adds to it."""
+        self._steps = self._no_steps = steps_for(detokenizer.texts, detokenizer.decoding, None)
         self._held = blocks.channel.held
-        self._call_texts: dict[int, str] = _NOTHING
-        """Within a call that is not streamed, the ids that cannot end it. Their text waits in `_unread`."""
         self._unread: list[str] = []
+        """What the readers have missed."""
+        self._given = len(blocks.deltas)
+        """While no steps are in use, how many of the deltas the caller has."""
         self._totals = _Totals()
         self._is_closed = False
         self._is_finished = False
@@ -42,44 +34,47 @@ class ReplyParser:
 
     def push(self, token: int) -> list[Delta]:
         """The deltas that this id makes certain."""
-        # Nearly every id is a word in the middle of a block or a call, and has been seen there before.
-        if piece := self._pieces.get(token):
-            body, space = piece
-            held = self._held
-            if body is None:
-                deltas = []
-            elif held:
-                deltas = [*held, body]
-                self._deltas += deltas
-                held.clear()
-            else:
-                deltas = [body]
-                self._deltas.append(body)
-            if space is not None:
-                held.append(space)
-            return deltas
-        if text := self._call_texts.get(token):
-            self._unread.append(text)
-            return []
-        return self._push_slowly(token)
+        step = self._steps[token]
+        if step is None:
+            return self._push_slowly(token)
+        body, space, unread, self._steps = step
+        if unread:
+            self._unread.append(unread)
+        held = self._held
+        if body is None:
+            deltas = []
+        elif held:
+            deltas = [*held, body]
+            self._deltas += deltas
+            held.clear()
+        else:
+            deltas = [body]
+            self._deltas.append(body)
+        if space is not None:
+            held.append(space)
+        return deltas
 
     def push_text(self, text: str) -> list[Delta]:
         """As `push`, for text whose ids the engine left out. It is never a control token."""
-        return [] if self._is_closed else self._feed(self._detokenizer.push_text(text))
+        if self._is_closed:
+            return []
+        self._leave_steps()
+        self._read(self._detokenizer.push_text(text))
+        return self._go_on()
 
     def flush(self, *, finished: bool = False) -> list[Delta]:
         """Ends the reply, and gives what was held back. `finished` says that the engine removed the final EOG."""
-        finished, blocks, sent = read_flag("finished", finished), self._blocks, len(self._deltas)
+        finished, blocks = read_flag("finished", finished), self._blocks
         if not self._is_closed:
+            self._leave_steps()
             self._read("" if blocks.has_stopped else self._detokenizer.flush())
             self._is_closed, self._is_finished = True, finished or self.done or blocks.is_paused
-            self._pieces, self._call_texts = _NOTHING, _NOTHING
             if self._is_finished:
                 blocks.finish()
             else:
                 blocks.cut_off(blocks.outbox)
                 self._is_finished = self._stop_sequence is not None
-        return self._deltas[sent:]
+        return self._new_deltas()
 
     @property
     def reply(self) -> Reply:
@@ -90,6 +85,7 @@ class ReplyParser:
         """The reply that `flush` would give now. The parser stays open."""
         if self._is_closed:
             return self.reply
+        self._leave_steps()
         self._read("")
         outbox = self._blocks.outbox.fork()
         self._blocks.cut_off(outbox, self._detokenizer.pending)
@@ -118,47 +114,42 @@ class ReplyParser:
     def _push_slowly(self, token: int) -> list[Delta]:
         if self._is_closed:
             return []
-        text = self._detokenizer.push(token)
-        if not text:
-            return self._feed(text, self._hidden_spelling(token))
-        if not (self._plain and self._detokenizer.is_shortcut(token) and self._plain.fullmatch(text)):
-            return self._feed(text)
-        if self._call_texts is not _NOTHING:
-            self._call_texts[token] = text
-        elif self._stop_initials.isdisjoint(text):
-            self._pieces[token] = self._blocks.channel.piece(text)
-        else:
-            return self._feed(text)
-        return self.push(token)
-
-    def _feed(self, text: str, hidden: str = "") -> list[Delta]:
-        sent, blocks = len(self._deltas), self._blocks
-        self._read(text)
-        if hidden and blocks.shows_hidden_tokens:
+        self._leave_steps()
+        self._read(text := self._detokenizer.push(token))
+        if not text and (hidden := self._hidden_spelling(token)) and self._blocks.shows_hidden_tokens:
             self._read(self._detokenizer.push_text(hidden))
-        if self.done:
-            self.flush()
-        else:
-            self._choose_table()
-        return self._deltas[sent:]
+        return self._go_on()
 
-    def _choose_table(self) -> None:
-        blocks, tables = self._blocks, self._detokenizer.tables
-        self._plain, self._pieces, self._call_texts = None, _NOTHING, _NOTHING
-        if not self._detokenizer.is_clear:
+    def _leave_steps(self) -> None:
+        """Hands back the bytes that wait in the steps. `_read` does the rest."""
+        steps, self._steps = self._steps, self._no_steps
+        if steps.flow is None:
             return
-        if blocks.cursor.taken is not None:
-            if plain := blocks.within_call:
-                self._plain, self._call_texts = plain, tables[plain.pattern]
-        elif (plain := blocks.cursor.passing) and (channel := blocks.channel).is_flowing:
-            self._plain, self._held = plain, channel.held
-            self._pieces = tables[plain.pattern, channel.is_reasoning, self._stop_initials]
+        self._given = len(self._deltas)
+        if steps.waiting:
+            self._unread.append(self._detokenizer.push_bytes(steps.waiting))
+        if isinstance(steps.flow, Fragments):
+            self._read("")
+            del self._deltas[self._given :]  # the steps have sent the same
 
     def _read(self, text: str) -> None:
         if self._unread:
-            self._blocks.feed("".join(self._unread))
+            text = "".join(self._unread) + text
             self._unread.clear()
         self._blocks.feed(text)
+
+    def _go_on(self) -> list[Delta]:
+        if self.done:
+            return self.flush()
+        detokenizer = self._detokenizer
+        if detokenizer.is_clear and (flow := flow_of(self._blocks)):
+            self._steps = steps_for(detokenizer.texts, detokenizer.decoding, flow)
+            self._held = self._blocks.channel.held if isinstance(flow, Words) else []
+        return self._new_deltas()
+
+    def _new_deltas(self) -> list[Delta]:
+        given, self._given = self._given, len(self._deltas)
+        return self._deltas[given:]
 
 
 class _Totals:

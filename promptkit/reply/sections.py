@@ -1,9 +1,18 @@
 """Reading a run of calls, and finding the way back after a malformed one."""
 
-import re
-
 from promptkit.reply.calls import USUAL_JSON, Call, CallReader, Tools
-from promptkit.reply.cursor import END, Choice, Consumer, Cursor, Expected, Found, Malformed, Reading, following
+from promptkit.reply.cursor import (
+    END,
+    Choice,
+    Consumer,
+    Cursor,
+    Expected,
+    Found,
+    Malformed,
+    Passage,
+    Reading,
+    following,
+)
 from promptkit.reply.literals import SPACE
 from promptkit.reply.outbox import Outbox
 from promptkit.reply.patterns import ReplyPatterns
@@ -95,7 +104,7 @@ class SectionReader:
         return self._is_text(text) and not any(name.startswith(begun) for name in self._tools or ())
 
     @property
-    def within_call(self) -> re.Pattern[str] | None:
+    def within_call(self) -> Passage | None:
         return self._calls.within_call if self._cursor.taken and not self._is_lone_json else None
 
     def _is_text(self, raw: str) -> bool:

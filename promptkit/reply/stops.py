@@ -1,6 +1,6 @@
 """Stop strings in a stream of text."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from promptkit.errors import MessageError
 
@@ -20,6 +20,7 @@ class StopFilter:
     def __init__(self, stops: Mapping[str, str | None]) -> None:
         """For each text to stop at, `stops` has the caller's own spelling of it, if the caller asked for it."""
         self._stops = stops
+        self.texts = frozenset(stops)
         self.initials = frozenset(stop[0] for stop in stops)
         self.held = ""
         self.stopped = False
@@ -29,17 +30,26 @@ class StopFilter:
         text = self.held + text
         if self.initials.isdisjoint(text):
             return text
-        # Of two that start together, the shorter is whole first.
-        found, stop = min(((at, stop) for stop in self._stops if (at := text.find(stop)) >= 0), default=(len(text), ""))
-        undecided = len(text) if final else min(_unfinished_start(text, each) for each in self._stops)
-        if stop and found <= undecided:
+        cut, stop = cut_at_stop(text, self.texts, final)
+        if stop:
             self.stopped, self.matched = True, self._stops[stop]
-        cut = min(found, undecided)
         self.held = "" if self.stopped else text[cut:]
         return text[:cut]
 
 
-def _unfinished_start(text: str, stop: str) -> int:
+def cut_at_stop(text: str, stops: Collection[str], final: bool = False) -> tuple[int, str]:
+    """How much of `text` can be passed on, and the stop string that is sure to come next, if any."""
+    found, first, undecided = len(text), "", len(text)
+    for stop in stops:
+        if stop[0] in text:
+            if (at := text.find(stop)) >= 0:
+                found, first = min((found, first), (at, stop))  # of two that start together, the shorter is whole first
+            if not final:
+                undecided = min(undecided, unfinished_start(text, stop))
+    return (found, first) if found <= undecided else (undecided, "")
+
+
+def unfinished_start(text: str, stop: str) -> int:
     """Where the longest ending of `text` starts that more text could turn into `stop`."""
     at = text.find(stop[0], max(0, len(text) - len(stop) + 1))
     while at >= 0 and not stop.startswith(text[at:]):

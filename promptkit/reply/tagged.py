@@ -6,15 +6,15 @@ from typing import Any
 
 import regex
 
-from promptkit.reply.cursor import END, Choice, Consumer, Cursor, Malformed, Reading, following
-from promptkit.reply.literals import MAX_DEPTH, SPACE, LiteralReader, dumps, lead_of
+from promptkit.reply.cursor import END, Choice, Consumer, Cursor, Malformed, Passage, Reading, following
+from promptkit.reply.literals import MAX_DEPTH, SPACE, LiteralReader, StringSender, dumps, lead_of
 from promptkit.reply.schemas import Schema
 from promptkit.reply.syntax import BareValues
 from promptkit.reply.tagged_patterns import TaggedPatterns
 
 _ANY_LITERAL = LiteralReader(is_lenient=True)
 _BRACKET = following(rf"{SPACE}[\[{{]")
-_BEFORE_EVIDENCE = {quote: re.compile(f"[^{quote}\\\\\n{END}]*") for quote in "\"'"}
+_BEFORE_EVIDENCE = {quote: Passage(re.compile(f"[^{quote}\\\\\n{END}]*")) for quote in "\"'"}
 _CONTAINERS = frozenset({"array", "object"})
 _LEFT_EMPTY = object()
 
@@ -97,15 +97,11 @@ class TaggedReader:
         if (yield from self._cursor.accept(self._patterns.wrapper)):
             wrapped = self._patterns.wrapped
             text = wrapped.decode((yield from wrapped.read(self._cursor, self._send)))
-        elif self._send is None or values.entities:
+        elif values.entities:
             text = yield from self._text(values, key)
             self._emit(dumps(text)[1:-1])
         else:
-            trimmer = _Trimmer(
-                self._patterns.padding, lambda piece: self._emit(dumps(self._patterns.spell(piece))[1:-1])
-            )
-            text = yield from self._text(values, key, trimmer.write)
-            trimmer.finish()
+            text = yield from self._text(values, key, self._send)
         self._emit('"')
         return text
 
@@ -146,16 +142,11 @@ class TaggedReader:
             raise Malformed(f"the value of {key!r} is not closed")
         return items or members
 
-    def _text(self, values: BareValues, key: str, also: Consumer | None = None) -> Reading[str]:
+    def _text(self, values: BareValues, key: str, send: Consumer | None = None) -> Reading[str]:
         """A bare value's text. It reads past the value's end."""
         cursor, patterns, pieces = self._cursor, self._patterns, list[str]()
-
-        def tee(piece: str) -> None:
-            pieces.append(piece)
-            if also:
-                also(piece)
-
-        consume = tee if also else pieces.append
+        sender = StringSender(pieces, send, patterns.spell, padding=patterns.padding) if send else None
+        consume = sender or pieces.append
         cursor.in_value = True
         while found := (yield from cursor.until(patterns.in_value, consume)):
             option, match = found
@@ -165,6 +156,8 @@ class TaggedReader:
                 text = "".join(pieces).removeprefix(patterns.padding[0]).removesuffix(patterns.padding[1])
                 if patterns.damage.search(text):
                     raise Malformed(f"the value of {key!r} has a marker out of place")
+                if sender:
+                    sender.finish()
                 return html.unescape(patterns.spell(text)) if values.entities else patterns.spell(text)
             if option is not patterns.value_end and (option is not patterns.next_key or self._is_key(match, pieces)):
                 raise Malformed(f"the value of {key!r} is not closed")
@@ -217,24 +210,3 @@ class TaggedReader:
             each["key"] for each in self._patterns.key_and_quote.finditer(text) if text.startswith(quote, each.end())
         ]
         return any(is_odd or is_special or key in self._declared for key in keys)
-
-
-class _Trimmer:
-    """Passes a value on without the template's own white space around it."""
-
-    def __init__(self, padding: tuple[str, str], send: Consumer) -> None:
-        (self._before, self._after), self._send = padding, send
-        self._held = ""
-
-    def write(self, text: str) -> None:
-        text = self._held + text
-        if self._before.startswith(text) and text != self._before:
-            self._held = text
-            return
-        text, self._before = text.removeprefix(self._before), ""
-        cut = max(len(text.rstrip()), len(text) - len(self._after))
-        self._held = text[cut:]
-        self._send(text[:cut])
-
-    def finish(self) -> None:
-        self._send(self._held.removesuffix(self._after))
