@@ -14,6 +14,8 @@ from promptkit.reply.syntax import Form, JsonCall, Name, Pattern, ReplySyntax, T
 from promptkit.reply.tagged_patterns import TaggedPatterns
 from promptkit.request import probes
 
+_TO_A_LISTS_END = Passage(re.compile(r"[^\]]*"), (regex.compile(rf"\]{SPACE}[\s,)}}\]]"),))
+
 
 class CallPatterns:
     def __init__(self, compiler: FormCompiler, syntax: ReplySyntax, switches: list[str]) -> None:
@@ -87,6 +89,8 @@ class CallPatterns:
         last_characters = {compiler.mark(text)[-1:] for text in (ending or "}", closer)}
         self.within_call = Passage(re.compile(f"[^{re.escape(''.join(sorted(last_characters)))}]*"))
         """Text in which neither a call nor a run of them can end."""
+        self.within_list = self.within_call if ending or closer else _TO_A_LISTS_END
+        """The same within a list, where no brace is the last."""
         ends = "|".join(each.pattern.pattern for each in self.ends) or r"\}"
         heads = "|".join(each.pattern.pattern for each in (*self.marked_heads, *self.next_head.options[:1]))
         self.overrun = regex.compile(rf"(?=\S)(?:{ends})(?={heads or '(?!)'}|{SPACE}\Z)")

@@ -87,6 +87,7 @@ class Cursor:
     def __init__(self, text: str = "") -> None:
         self._text, self._at = text, 0
         self._has_ended = text.endswith(END)
+        self._may_try = True
         self.position = 0
         self.taken: list[str] | None = None
         """While set, a record of all that is taken."""
@@ -96,6 +97,8 @@ class Cursor:
         """What takes the text of that passage."""
         self.in_value = False
         """Whether the reading is within the text of an argument."""
+        self.open_lists = 0
+        """How many square brackets the reading is within."""
 
     @property
     def rest(self) -> str:
@@ -121,6 +124,7 @@ class Cursor:
             self.consumer(text)
             return False
         self._text, self._at, self._has_ended = self._text[self._at :] + text, 0, text.endswith(END)
+        self._may_try = True
         return True
 
     def take(self, length: int) -> str:
@@ -130,6 +134,15 @@ class Cursor:
         if self.taken is not None and piece:
             self.taken.append(piece)
         return piece
+
+    def try_to_take(self, read: Callable[[str, int], tuple[T, int] | None]) -> T | None:
+        """What `read` finds in the text that is here. A failure may go over all of it, so there is at most one."""
+        found = read(self._text, self._at) if self._may_try else None
+        if found is None:
+            self._may_try = False
+            return None
+        self.take(found[1] - self._at)
+        return found[0]
 
     def put_back(self, text: str) -> None:
         """Undoes the taking of `text`, but for the record."""

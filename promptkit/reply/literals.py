@@ -8,6 +8,7 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import regex
@@ -25,6 +26,7 @@ from promptkit.reply.cursor import (
     read_at_once,
 )
 from promptkit.reply.stops import unfinished_start
+from promptkit.reply.whole_json import read_whole
 from promptkit.spelling import without_surrogates
 
 MAX_DEPTH = 50
@@ -175,6 +177,8 @@ class LiteralReader:
         if opener not in ("{[(" if self._is_lenient else "{["):
             string = yield from self._string(cursor, send)
             return string if string is not None else (yield from self._scalar(cursor, send))
+        if send is None and (whole := cursor.try_to_take(partial(read_whole, MAX_DEPTH - depth))) is not None:
+            return whole
         cursor.take(1)
         brackets = "{}" if opener == "{" else "[]"
         if send:
@@ -215,10 +219,14 @@ class LiteralReader:
 
     def _items(self, cursor: Cursor, send: Consumer | None, depth: int, closer: str) -> Reading[list[Any]]:
         items: list[Any] = []
-        while (yield from self._has_more(cursor, bool(items), closer)):
-            if send and items:
-                send(", ")
-            items.append((yield from self.read(cursor, send, depth + 1)))
+        cursor.open_lists += closer == "]"
+        try:
+            while (yield from self._has_more(cursor, bool(items), closer)):
+                if send and items:
+                    send(", ")
+                items.append((yield from self.read(cursor, send, depth + 1)))
+        finally:
+            cursor.open_lists -= closer == "]"
         return items
 
     def _has_more(self, cursor: Cursor, needs_comma: bool, closer: str) -> Reading[bool]:

@@ -105,7 +105,9 @@ class SectionReader:
 
     @property
     def within_call(self) -> Passage | None:
-        return self._calls.within_call if self._cursor.taken and not self._is_lone_json else None
+        if not self._cursor.taken or self._is_lone_json:
+            return None
+        return self._calls.within_list if self._cursor.open_lists else self._calls.within_call
 
     def _is_text(self, raw: str) -> bool:
         """Where nothing marks a call, JSON is one only if it names a tool or has arguments."""

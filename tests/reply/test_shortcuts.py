@@ -1,12 +1,16 @@
 """The quick ways through a reply give what the readers give alone."""
 
+import json
 import random
+from contextlib import suppress
 from functools import cache
 from itertools import chain
 
 import pytest
 
 from promptkit import MessageError
+from promptkit.reply.cursor import Malformed
+from promptkit.reply.literals import MAX_DEPTH, LiteralReader
 from tests import material
 from tests.chats import HI
 from tests.reply.test_mutations import EACH_TEMPLATE, MARKER, SAMPLES, TOOLS, summary, valid_reply
@@ -117,3 +121,23 @@ def test_a_bad_id_is_refused_in_the_middle_of_a_text(token):
     assert [delta for each in encode("Some text") for delta in parser.push(each)]
     with pytest.raises(MessageError, match="token id"):
         parser.push(token)
+
+
+VALUES = ["1", "-0", "1.5e3", "1e999", "NaN", "-Infinity", "01", "9" * 5000, "true", "None", "[]", "{}", "(1,)", "[1,]"]
+VALUES += ['{"a": 1, "a": 2}', '{"a": 1, "\\u0061": 2}', '"\\ud800"', '"\\ud83e\\udd89"', '"\ud800"', '"a\nb\\/"']
+VALUES += ['"\\x41"', "'a'", "\u00a01", "1 2", '{"a": {"b": [null]}}', "[" * 5000]
+VALUES += ["[" * depth + inner + "]" * depth for depth in range(MAX_DEPTH - 2, MAX_DEPTH + 2) for inner in ("", "1")]
+
+
+@pytest.mark.parametrize("is_lenient", [False, True])
+def test_a_whole_value_is_read_as_one_that_is_still_arriving(is_lenient, monkeypatch):
+    reader = LiteralReader(lambda text: text.replace("\ud800", "<token>"), is_lenient)
+
+    def outcome(text):
+        with suppress(Malformed):
+            return json.dumps(reader.parse(text))
+
+    texts = [frame % value for value in VALUES for frame in ("[%s]", '{"k": %s}', "[[], %s, {}]")]
+    quickly = list(map(outcome, texts))
+    monkeypatch.setattr("promptkit.reply.literals.read_whole", lambda *arguments: None)
+    assert quickly == list(map(outcome, texts))
