@@ -104,7 +104,10 @@ class PromptData:
 
     @cached_property
     def offsets(self) -> list[Span]:
-        return offsets(self.model.codec, self.text, self.marks, respelled=self.respelled) if self.ids else []
+        if not (self.ids and self.chunks):
+            return []
+        codec = self.model.codec
+        return offsets(codec, self.text, self.marks, codec.runs_among(self.chunks, self.parts))
 
     @cached_property
     def assistant_mask(self) -> list[int]:

@@ -140,7 +140,7 @@ class Codec:
             self._texts_encoded += 1
         if respelled or self._any_has_flags:
             parts = unframed(parts)
-            return self._with_controls(parts, self.encode_runs(parts, place, respelled))
+            return self._with_controls(parts, self._encode_runs(parts, place, respelled))
         if type(parts) is not Framed:
             return self._with_controls(parts, [self._encode_run(parts[0], place), *map(self._ids_of, parts[2::2])])
         if self._place_matters:
@@ -155,7 +155,16 @@ class Codec:
     def _encode_frame(self, frame: tuple[str, ...]) -> Ids:
         return tuple(flatten(self.encode_chunks(["", *frame, ""], AFTER_TOKEN)))
 
-    def encode_runs(self, parts: Parts, place: int = AT_START, respelled: Sequence[Span] = ()) -> Iterator[Ids]:
+    def runs_among(self, chunks: list[Ids], parts: Parts) -> list[Ids]:
+        """Each run's ids, out of what `encode_chunks` gave for `parts`."""
+        if type(parts) is not Framed or len(chunks) > len(parts):
+            return chunks[::2]
+        runs = chunks[:1]
+        for frame, ids in zip(parts[1::2], chunks[2::2], strict=True):
+            runs += [*map(self._ids_of, frame[1::2]), ids]
+        return runs
+
+    def _encode_runs(self, parts: Parts, place: int, respelled: Sequence[Span]) -> Iterator[Ids]:
         """Each run's ids, as the flags of the tokens around it would have them."""
         cuts = sorted({at for start, end in respelled for at in range(start, end + 1)})
         position, strip_start = 0, False

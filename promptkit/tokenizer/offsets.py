@@ -4,17 +4,19 @@ from collections.abc import Sequence
 from itertools import accumulate, chain, pairwise, repeat
 
 from promptkit.model.description import SPACE_SYMBOL
-from promptkit.segments import Mark, Span, parts_of
+from promptkit.segments import Mark, Span
 from promptkit.spelling import WHITE_SPACE
 from promptkit.tokenizer.codec import Codec
 
 
-def offsets(codec: Codec, text: str, marks: Sequence[Mark], respelled: Sequence[Span] = ()) -> list[Span]:
-    """A span for each id of `text` with a control token at each mark. Tokens that share a character each cover it."""
+def offsets(codec: Codec, text: str, marks: Sequence[Mark], runs: Sequence[Sequence[int]]) -> list[Span]:
+    """A span for each id of `text` with a control token at each mark. Tokens that share a character each cover it.
+
+    `runs` are the ids between the marks.
+    """
     spans: list[Span] = []
     position = 0
     bounds = [*marks, (len(text), len(text), "")]
-    runs = codec.encode_runs(parts_of(text, marks), respelled=respelled)
     for ids, (start, end, spelling) in zip(runs, bounds, strict=True):
         spans += _align(codec, ids, text[position:start], position)
         position = end
@@ -57,7 +59,8 @@ def _align(codec: Codec, ids: Sequence[int], run: str, base: int) -> list[Span]:
 def _spellings(codec: Codec, ids: Sequence[int], run: str) -> list[bytes]:
     """The bytes of normalized text that each id stands for."""
     lexicon, unknown_id = codec.lexicon, codec.vocabulary.unknown_id
-    tokens = list(map(lexicon.bytes_of, ids))
+    spelling_of = {token: lexicon.bytes_of(token) for token in set(ids)}
+    tokens = list(map(spelling_of.__getitem__, ids))
     if lexicon.word_pieces:
         tokens = [token.removeprefix(b" ") for token in tokens]
     if unknown_id in ids:

@@ -1,6 +1,7 @@
 import pytest
 
 from promptkit.segments import parts_of
+from promptkit.tokenizer.codec import flatten
 from promptkit.tokenizer.offsets import offsets
 from tests.models import builder
 
@@ -13,10 +14,8 @@ def test_a_respelled_span_has_a_token_for_each_character_and_decodes_the_same(na
     text = f"{end}{before}[INST]{after}{end}INST"
     marks = [(*match.span(), end) for match in codec.control_pattern.finditer(text)]
     start = text.index("[INST]")
-    ids, spans = (
-        codec.encode_parts(parts_of(text, marks), respelled=[(start, start + 6)]),
-        offsets(codec, text, marks, [(start, start + 6)]),
-    )
+    chunks = codec.encode_chunks(parts_of(text, marks), respelled=[(start, start + 6)])
+    ids, spans = flatten(chunks), offsets(codec, text, marks, chunks[::2])
     whole = codec.encode_parts(parts_of(text, marks))
     assert tokenizer.decode(ids, special=True) == tokenizer.decode(whole, special=True)
     assert {(at, at + 1) for at in range(start, start + 6)} <= set(spans)
