@@ -127,7 +127,8 @@ def _unknown_to_patterns() -> Callable[[str], object]:
 
 def has_newer_character(text: str) -> bool:
     """Whether `text` holds one that versions of Unicode since 16 may take for something else."""
-    return _RETYPED in text or _unknown_to_patterns()(text) is not None
+    characters = text if len(text) < 500 else "".join(set(text))  # `re` tries an emoji against hundreds of ranges
+    return _RETYPED in characters or _unknown_to_patterns()(characters) is not None
 
 
 def _as_in_unicode_16(match: re.Match[str]) -> str:
