@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import accumulate
 from operator import itemgetter
 
@@ -96,8 +96,9 @@ class Rendering:
         in_tokens = "".join(map(trust.__getitem__, map(slice, ends[::2], ends[1::2])))
         if in_tokens.count(TEMPLATE_CODE) == len(in_tokens):
             return parts, []
+        shared = cache(Injection)  # a text may spell one token a million times
         injections = [
-            (start, Injection(token, self.culprit(start, end)))
+            (start, shared(token, self.culprit(start, end)))
             for start, end, token in marks_of(parts)
             if trust.count(TEMPLATE_CODE, start, end) < end - start
         ]
