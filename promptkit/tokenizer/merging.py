@@ -23,7 +23,13 @@ def merge(word: Sequence[str], rank_of: RankOf, joint: str) -> list[str]:
         return _merge_with_heap(word, rank_of, joint)
     symbols = list(word)
     ranks = list(map(rank_of, map(joint.join, pairwise(word)), repeat(NO_MERGE)))
-    while ranks and (best := min(ranks)) != NO_MERGE:
+    while True:
+        best = NO_MERGE
+        for rank in ranks:  # for so few, `min` is slower
+            if rank < best:
+                best = rank
+        if best == NO_MERGE:
+            return symbols
         at = ranks.index(best)
         merged = symbols[at] = symbols[at] + symbols.pop(at + 1)
         del ranks[at]
@@ -31,7 +37,6 @@ def merge(word: Sequence[str], rank_of: RankOf, joint: str) -> list[str]:
             ranks[at - 1] = rank_of(f"{symbols[at - 1]}{joint}{merged}", NO_MERGE)
         if at < len(ranks):
             ranks[at] = rank_of(f"{merged}{joint}{symbols[at + 1]}", NO_MERGE)
-    return symbols
 
 
 def _merge_with_heap(word: Sequence[str], rank_of: RankOf, joint: str) -> list[str]:
