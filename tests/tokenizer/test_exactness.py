@@ -61,10 +61,12 @@ def test_long_words_give_the_ids_of_tokenizers(name, engine):
         assert builder(name, engine=engine).tokenizer.encode(text) == reference_ids(name, text)
 
 
+@pytest.mark.parametrize("length", ["engine._BLOCK", "ascii_splitting._LONG"])
 @pytest.mark.parametrize("name", ["llama3_1", "qwen3", "gpt2"])
-def test_a_text_that_is_remembered_in_blocks_gives_the_ids_of_tokenizers(name, monkeypatch):
-    monkeypatch.setattr("promptkit.tokenizer.engine._BLOCK", 1)  # so that it is cut wherever it can be
-    encode = builder(name).tokenizer.encode
+def test_the_ways_for_long_texts_give_the_ids_of_tokenizers(name, length, monkeypatch):
+    monkeypatch.setattr(f"promptkit.tokenizer.{length}", 1)  # so that they are taken wherever they can be
+    model = promptkit.load(material.folder(name), template="chatml")  # one that remembers no run yet
+    encode = model.tokenizer.encode
     for text in random_texts(1000, [*FRAGMENTS, " ", "  ", " \n", "a ", ". ", "7 ", "' "]):
         assert encode(text) == reference_ids(name, text), text
 
