@@ -20,12 +20,15 @@ class BoundedDict(dict[Key, Value]):
 
     def remember(self, key: Key, value: Value, size: int) -> None:
         if size <= self._largest:
-            self.charge(size)
+            if self._bytes + size > self._max_bytes:
+                self.clear()
+                self._bytes = 0
+            self._bytes += size
             self[key] = value
 
     def charge(self, size: int) -> None:
-        """Counts bytes that an entry is about to take."""
-        if self._bytes + size > self._max_bytes:
+        """Counts bytes that an entry is about to grow by."""
+        self._bytes += size
+        if self._bytes > self._max_bytes:
             self.clear()
             self._bytes = 0
-        self._bytes += size

@@ -4,6 +4,7 @@ import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from importlib.util import find_spec
 from itertools import chain, pairwise
 from typing import Self
 
@@ -30,7 +31,7 @@ from promptkit.tokenizer.runs import (
     stands_alone,
 )
 
-_CACHE_BYTES = 16 << 20
+_CACHE_BYTES = 32 << 20
 _NO_TOKEN = AddedToken(-1, "")
 
 
@@ -58,7 +59,7 @@ class Codec:
         self._texts_encoded = 0
         self.runs = RunEncoder(self.vocabulary, lexicon.normalization, ordinary, self.engine)
         # No text spells the unknown token, but it stands for any that the vocabulary cannot write.
-        self._never_from_text = IdSet(control_ids - {self.vocabulary.unknown_id})
+        self._never_from_text = IdSet(control_ids - {self.vocabulary.unknown_id}, native and bool(find_spec("numpy")))
         # A chat repeats its history, so remembering whole runs makes a new turn cost only its new text.
         self._ids_of = IdCache(self._encode_as_text, _CACHE_BYTES, self._encode_frame).__getitem__
         self._control_ids = {token.text: (token.id,) for token in tokens}

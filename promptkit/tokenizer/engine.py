@@ -1,8 +1,10 @@
 """The pure-Python engine: normalized text, free of added tokens, to ids."""
 
+from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain, groupby
+from struct import Struct
 from sys import maxsize
 from typing import Protocol
 
@@ -22,13 +24,14 @@ from promptkit.model.description import (
 from promptkit.model.merges import check_merges
 from promptkit.spelling import any_of
 from promptkit.tokenizer.ascii_splitting import blocks
-from promptkit.tokenizer.cache import IdCache, Ids
+from promptkit.tokenizer.cache import Ids, PackedCache
 from promptkit.tokenizer.matching import LikeliestPieces, LongestPieces
 from promptkit.tokenizer.merging import merge
 from promptkit.tokenizer.splitting import Step, common_pattern, compile_steps, safe_cuts
 
 _WORD_CACHE_BYTES, _BLOCK_CACHE_BYTES = 16 << 20, 4 << 20
 _BLOCK = 1024
+_pack_one = Struct("I").pack
 
 
 class Engine(Protocol):
@@ -92,11 +95,10 @@ class PythonEngine:
         self._to_bytes = bool(steps) and steps[-1] == ToBytes()
         splits = steps[:-1] if self._to_bytes else steps
         self._steps = compile_steps(splits) if steps else None
-        self._words = IdCache(self._encode_word, _WORD_CACHE_BYTES)
-        self.ids_of_word = self._words.__getitem__
+        self._words = PackedCache(self._encode_word, _WORD_CACHE_BYTES)
         # Long runs often start alike, with the same tools or instructions, and differ only in the question.
         self._has_blocks = common_pattern(splits) is not None
-        self._blocks = IdCache(self._encode_block, _BLOCK_CACHE_BYTES)
+        self._blocks = PackedCache(self._encode_block, _BLOCK_CACHE_BYTES)
 
     @cached_property
     def split(self) -> Step:
@@ -111,11 +113,14 @@ class PythonEngine:
 
     def encode(self, text: str) -> Ids:
         if len(text) > 2 * _BLOCK and self._has_blocks:
-            return self._blocks.joined(blocks(text, _BLOCK))
-        return self._words.joined(self.split(text))
+            return array("I", self._blocks.joined([*blocks(text, _BLOCK)]))
+        return array("I", self._words.joined(self.split(text))).tolist()
 
-    def _encode_block(self, block: str) -> Ids:
-        return tuple(self._words.joined(self.split(block)))  # a tuple of numbers is no work for the garbage collector
+    def ids_of_word(self, word: str) -> Ids:
+        return array("I", self._words[word])
+
+    def _encode_block(self, block: str) -> bytes:
+        return self._words.joined(self.split(block))
 
     def encode_around(self, texts: Sequence[str], tokens: Sequence[int]) -> list[int]:
         return encode_each(self, texts, tokens)
@@ -126,18 +131,18 @@ class PythonEngine:
                 tokens = self._tokens(to_symbols(word) if self._to_bytes else word)
                 yield from (spelled for spelled, token in tokens if token == self._vocabulary.unknown_id)
 
-    def _encode_word(self, word: str) -> tuple[int, ...]:
+    def _encode_word(self, word: str) -> bytes:
         if self._to_bytes:
             word = to_symbols(word)
-        pieces = self._vocabulary.pieces
+        pieces, table = self._vocabulary.pieces, self._table
         if self._vocabulary.ignore_merges and word in pieces and word not in self._banned:
-            return (pieces[word],)
+            return _pack_one(pieces[word])
         if self._merges and not (self._banned and self._find_banned(word)):
             try:
-                return tuple(map(pieces.__getitem__, merge(word, self._table.ranks.get, self._table.joint)))
+                return array("I", [*map(pieces.__getitem__, merge(word, table.ranks.get, table.joint))]).tobytes()
             except KeyError:
                 pass
-        return tuple([token for _, token in self._tokens(word)])
+        return array("I", [token for _, token in self._tokens(word)]).tobytes()
 
     def _tokens(self, word: str) -> Iterator[tuple[str, int]]:
         """Each token's text and id, also for a word that spells a control token or has a character with no token."""

@@ -4,7 +4,9 @@ import shutil
 import subprocess
 import sys
 import tracemalloc
+from array import array
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -92,8 +94,9 @@ def test_eight_threads_get_the_single_thread_results(engine, monkeypatch):
     assert results == smol_ids(chats)
 
 
-def test_a_cache_stays_within_its_bytes():
-    cache = IdCache(lambda text: tuple(range(len(text) // 4)), 1 << 20)
+@pytest.mark.parametrize("pack", [list, partial(array, "I")])
+def test_a_cache_stays_within_its_bytes(pack):
+    cache = IdCache(lambda text: pack(range(1000, 1000 + len(text) // 4)), 1 << 20)
     tracemalloc.start()
     for n in range(50_000):
         assert len(cache[f"{n:0{8 + n % 500}}"]) == (8 + n % 500) // 4
@@ -114,3 +117,11 @@ def test_heavy_packages_are_imported_only_when_needed():
     for model in (material.folder("smol"), material.gguf("qwen2")):
         modules = json.loads(subprocess.check_output([sys.executable, "-c", script, model]))
         assert {"numpy", "huggingface_hub", "click", "transformers", "torch"}.isdisjoint(modules)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_no_engine_needs_numpy(engine, monkeypatch):
+    chat = [user("Many words. " * 2000)]
+    expected = smol_ids([chat])
+    monkeypatch.setitem(sys.modules, "numpy", None)
+    assert [promptkit.load(material.folder("smol"), engine=engine).build_prompt(chat).ids] == expected

@@ -288,13 +288,15 @@ def test_the_gate_finds_one_control_id_among_many(monkeypatch, token, pack):
         tokenizer.encode(str(token))
 
 
+@pytest.mark.parametrize("has_numpy", [False, True])
 @pytest.mark.parametrize("pack", PACKINGS)
-def test_the_gates_quick_tests_agree_with_a_set(pack):
+def test_the_gates_quick_tests_agree_with_a_set(pack, has_numpy, monkeypatch):
     """Some of these have bytes that mean something in a pattern."""
+    monkeypatch.setattr("promptkit.tokenizer.id_sets._WORTH_NUMPY", 0)
     ids = [0, 1, 255, 256, 0x0A00, 0x2A2E, 0x5C00, 0x7C7C, 65_535, 65_536, 128_009, 0x01000000]
     choices = [chosen for count in range(3) for chosen in permutations(ids, count)]
     for wanted in set(map(frozenset, choices)):
-        among = IdSet(wanted).among
+        among = IdSet(wanted, has_numpy).among
         assert [among(pack(run)) or set() for run in choices] == list(map(wanted.intersection, choices))
 
 
