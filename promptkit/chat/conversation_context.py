@@ -12,7 +12,7 @@ from promptkit.errors import PromptkitError
 from promptkit.render.renderer import Renderer
 from promptkit.request import probes as p
 from promptkit.request.messages import Request
-from promptkit.request.shapes import ASSISTANT_ROLES, TOOL_ROLES, USER_ROLES, Message, is_image, is_structured
+from promptkit.request.shapes import ASSISTANT_ROLES, USER_ROLES, Message, is_image, is_list_of_parts
 
 _MAX_NEEDED_ROUNDS = 8
 """A template that has needed so many needs them all, and further trials would only cost time."""
@@ -75,5 +75,4 @@ def _text_of_sequel(renderer: Renderer, request: Request, indices: tuple[int, ..
 
 def _has_image(message: Message) -> bool:
     content = message.get("content")
-    has_parts = isinstance(content, list) and not (message["role"] in TOOL_ROLES and is_structured(content))
-    return has_parts and any(map(is_image, message["content"]))
+    return is_list_of_parts(content, message["role"]) and any(map(is_image, content))

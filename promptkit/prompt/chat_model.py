@@ -22,7 +22,7 @@ from promptkit.render.renderer import Renderer
 from promptkit.render.turn_syntax import TurnSyntax
 from promptkit.reply.detokenizer import TokenTexts
 from promptkit.request.options import BuildRequest
-from promptkit.request.shapes import TOOL_ROLES, Message, is_structured
+from promptkit.request.shapes import Message, is_list_of_parts
 from promptkit.spelling import MARKER, Atoms, any_of
 from promptkit.template.form import Controls, standing_apart
 from promptkit.template.template import ChatTemplate
@@ -213,7 +213,7 @@ class ChatModel:
 
 def _has_media(message: Message) -> bool:
     content = message.get("content")
-    if not isinstance(content, list) or (is_structured(content) and message["role"] in TOOL_ROLES):
+    if not is_list_of_parts(content, message["role"]):
         return False
     return any("text" not in part and part.get("type") != "thinking" for part in content)
 

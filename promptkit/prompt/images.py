@@ -11,7 +11,7 @@ from promptkit.limits import MAX_CHARACTERS
 from promptkit.model.images import Family, Settings, UnfitImage, processor_of
 from promptkit.prompt.chat_model import ChatModel
 from promptkit.request.messages import Request
-from promptkit.request.shapes import TOOL_ROLES, Json, is_image, is_structured
+from promptkit.request.shapes import Json, is_image, is_list_of_parts
 from promptkit.segments import Span
 from promptkit.template.rendering import Rendering
 from promptkit.trusted import Trusted
@@ -74,7 +74,7 @@ def _images(request: Request, rendering: Rendering) -> Iterator[tuple[str, Json]
     for index in rendering.roles:
         message = request.messages[index]
         content = message.get("content")
-        if isinstance(content, list) and not (message["role"] in TOOL_ROLES and is_structured(content)):
+        if is_list_of_parts(content, message["role"]):
             yield from ((f"messages[{index}].content[{at}]", part) for at, part in enumerate(content) if is_image(part))
 
 

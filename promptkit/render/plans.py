@@ -22,7 +22,7 @@ from promptkit.errors import PromptkitError
 from promptkit.render.plain_markers import Markers
 from promptkit.render.renderer import Renderer
 from promptkit.request.options import BuildRequest, Options, read_build_request
-from promptkit.request.shapes import REASONING_KEYS, TOOL_ROLES, is_structured
+from promptkit.request.shapes import REASONING_KEYS, is_list_of_parts
 from promptkit.request.values import is_sound
 from promptkit.segments import Span
 from promptkit.spelling import any_of
@@ -123,7 +123,7 @@ def _with_texts(message: Any, change: Callable[[Any], Any], wanted: Callable[[An
 
     message = copied(message, _TEXT_KEYS)
     content = message.get("content")
-    if type(content) is list and not (message["role"] in TOOL_ROLES and is_structured(content)):
+    if type(content) is list and is_list_of_parts(content, message["role"]):
         message["content"] = [copied(part, ("text", "thinking")) for part in content]
     if type(message.get("tool_calls")) is list:
         message["tool_calls"] = [copied(call, ()) for call in message["tool_calls"]]

@@ -14,11 +14,10 @@ from promptkit.request.shapes import (
     ASSISTANT_ROLES,
     IMAGE_KEYS,
     SPEAKERS,
-    TOOL_ROLES,
     Json,
     Message,
     function_of,
-    is_structured,
+    is_list_of_parts,
     is_usual_message,
     is_usual_named,
 )
@@ -112,7 +111,7 @@ class _Reader(Copier):
         if None in message.values():
             message = without_nulls(message)
         content = message.get("content")
-        if isinstance(content, list) and not (message["role"] in TOOL_ROLES and is_structured(content)):
+        if is_list_of_parts(content, message["role"]):
             message["content"] = [self._part(part, place, at) for at, part in enumerate(content)]
         role = message["role"] = str.__str__(message["role"])
         if role not in SPEAKERS:

@@ -1,7 +1,7 @@
 """The roles, and the shape that a message has once it is checked."""
 
 import re
-from typing import Any, Literal, Required, TypedDict
+from typing import Any, Literal, Required, TypedDict, TypeGuard
 
 Json = dict[str, Any]
 """A JSON object, such as a tool, a call or a part of a content."""
@@ -69,6 +69,10 @@ def is_structured(content: Any) -> bool:
     if isinstance(content, list):
         return not all(isinstance(part, dict) and part.get("type") in PART_TYPES for part in content)
     return isinstance(content, dict)
+
+
+def is_list_of_parts(content: Any, role: Any) -> TypeGuard[list[Any]]:
+    return isinstance(content, list) and not (role in TOOL_ROLES and is_structured(content))
 
 
 def is_image(part: Json) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, cast
 
 from promptkit.errors import MessageError
 from promptkit.model.families import UNWRITTEN_CALLS
-from promptkit.request.shapes import REASONING_KEYS, SPEAKERS, TOOL_ROLES, Json, Message, is_structured
+from promptkit.request.shapes import REASONING_KEYS, SPEAKERS, Json, Message, is_list_of_parts
 from promptkit.template.printing import Printed
 from promptkit.template.traced import Traced, concat, distrust, grant, number_of
 from promptkit.trusted import Trusted, pieces_of
@@ -61,7 +61,7 @@ class Ledger:
     def _entry(self, role: str, key: str, value: Any, index: int, trusted: bool) -> Any:
         if key == "role":
             return ROLES[role] if role in ROLES else self.value(role, index, "other")
-        if key == "content" and isinstance(value, list) and not (role in TOOL_ROLES and is_structured(value)):
+        if key == "content" and is_list_of_parts(value, role):
             return [self._part(part, index, trusted) for part in value]
         if key == "tool_calls":
             return [self._whole_call(call, index, trusted) for call in value]
