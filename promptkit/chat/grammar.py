@@ -7,7 +7,6 @@ from typing import Any
 from promptkit.bounded import BoundedDict
 from promptkit.chat.replies import syntax_for
 from promptkit.errors import MessageError
-from promptkit.model.families import END_TOKENS
 from promptkit.prompt.chat_model import ChatModel
 from promptkit.prompt.chat_syntax import ChatSyntax
 from promptkit.prompt.data import Results
@@ -44,12 +43,11 @@ def grammar(
 
 
 def _forms(model: ChatModel, syntax: ChatSyntax) -> Forms:
-    answer, call = syntax.turns.after_answer, syntax.turns.after_call
     return Forms(
         atoms=syntax.turns.atoms,
         ids={text: token.id for text, token in model.codec.controls.items()},
         end_ids=model.end_ids,
-        terminators=frozenset({answer.terminator or answer.midway, *({call.terminator} & END_TOKENS)} - {""}),
-        after_call=call.text,
+        terminators=syntax.turns.terminators,
+        after_call=syntax.turns.after_call.text,
         has_space_prefix=model.codec.vocabulary.has_space_prefix,
     )

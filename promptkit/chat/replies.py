@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 from promptkit.errors import MessageError
-from promptkit.model.families import END_TOKENS
 from promptkit.prompt.chat_model import ChatModel
 from promptkit.prompt.chat_syntax import ChatSyntax
 from promptkit.prompt.data import Results, has_vocabulary_of
@@ -41,10 +40,7 @@ def reply_parser(
         # A hidden token is no part of the answer, so a stop that spells one still counts everywhere.
         answer_stops = {text: stops.pop(text) for text in list(stops) if not _hidden_tokens_in(model, text)}
     # Where the vocabulary has no token for a terminator, the model can only spell it.
-    answer, call = syntax.turns.after_answer, syntax.turns.after_call
-    for terminator in (answer.terminator or answer.midway, *({call.terminator} & END_TOKENS)):
-        if terminator and terminator not in codec.controls:
-            stops.setdefault(terminator, None)
+    stops = dict.fromkeys(syntax.turns.terminators.difference(codec.controls)) | stops
 
     pause = _pause(model, syntax) if tools != {} else ""
     stand_ins = {

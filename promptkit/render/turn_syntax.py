@@ -68,6 +68,12 @@ class TurnSyntax:
         return self._closing(p.CALLS, p.RETURNS, p.VALUE)
 
     @cached_property
+    def terminators(self) -> frozenset[str]:
+        """What ends a reply, be it an answer or a call."""
+        answer, call = self.after_answer, self.after_call
+        return frozenset({answer.terminator or answer.midway, *({call.terminator} & END_TOKENS)} - {""})
+
+    @cached_property
     def user_closer(self) -> str:
         """The marker, if any, that ends a user's turn."""
         closed = self._tail(p.ASKS) or ""
