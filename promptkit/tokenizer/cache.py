@@ -9,7 +9,6 @@ from promptkit.bounded import BoundedDict
 
 Ids = Sequence[int]
 """They may be remembered, so nobody changes them."""
-Encode = Callable[[Any], Ids]
 
 _ENTRY_BYTES = 120  # a dict slot, its share of the table's slack, and a value's header
 _LISTED_ID_BYTES = 40  # a pointer and a number
@@ -18,12 +17,12 @@ _LISTED_ID_BYTES = 40  # a pointer and a number
 class IdCache(BoundedDict[Any, Ids]):
     """Maps a text, or a tuple of them, to its ids, encoding on a miss."""
 
-    def __init__(self, encode: Encode, max_bytes: int, encode_tuple: Encode | None = None) -> None:
+    def __init__(self, encode: Callable[[Any], Ids], max_bytes: int) -> None:
         super().__init__(max_bytes)
-        self._encode, self._encode_tuple = encode, encode_tuple or encode
+        self._encode = encode
 
     def __missing__(self, text: Any) -> Ids:
-        ids = self._encode_tuple(text) if type(text) is tuple else self._encode(text)
+        ids = self._encode(text)
         id_bytes = ids.itemsize if type(ids) is array else _LISTED_ID_BYTES
         self.remember(text, ids, text.__sizeof__() + id_bytes * len(ids) + _ENTRY_BYTES)
         return ids

@@ -61,7 +61,7 @@ class Codec:
         # No text spells the unknown token, but it stands for any that the vocabulary cannot write.
         self._never_from_text = IdSet(control_ids - {self.vocabulary.unknown_id}, native and bool(find_spec("numpy")))
         # A chat repeats its history, so remembering whole runs makes a new turn cost only its new text.
-        self._ids_of = IdCache(self._encode_as_text, _CACHE_BYTES, self._encode_frame).__getitem__
+        self._ids_of = IdCache(self._encode_run_or_frame, _CACHE_BYTES).__getitem__
         self._control_ids = {token.text: (token.id,) for token in tokens}
         self.may_lose_text = bool(lexicon.missing_bytes) or self.vocabulary.unknown_id is not None
         self._place_matters = self.runs.place_matters
@@ -153,8 +153,10 @@ class Codec:
         encoded[::2], encoded[1::2] = runs, map(self._control_ids.__getitem__, parts[1::2])
         return encoded
 
-    def _encode_frame(self, frame: tuple[str, ...]) -> Ids:
-        return tuple(flatten(self.encode_chunks(["", *frame, ""], AFTER_TOKEN)))
+    def _encode_run_or_frame(self, part: str | tuple[str, ...]) -> Ids:
+        if isinstance(part, str):
+            return self._encode_as_text(part)
+        return tuple(flatten(self.encode_chunks(["", *part, ""], AFTER_TOKEN)))
 
     def runs_among(self, chunks: list[Ids], parts: Parts) -> list[Ids]:
         """Each run's ids, out of what `encode_chunks` gave for `parts`."""
