@@ -12,7 +12,7 @@ from promptkit import Injection, Trusted
 from promptkit.tokenizer.codec import Codec
 from promptkit.tokenizer.id_sets import IdSet
 from promptkit.tokenizer.runs import RunEncoder
-from tests.safety.tiny import ECHO, Tiny, user
+from tests.safety.tiny import ECHO, Tiny, assistant, user
 
 REFUSES_PROBES = "{{ raise_exception('No') if not go }}"
 
@@ -204,6 +204,24 @@ def test_a_plan_gives_control_ids_only_where_the_template_wrote_them(texts, inje
     prompt = builder.build_prompt(list(map(user, texts)))
     assert (model.read(prompt.ids), prompt.injections) == ("⟦<e>⟧{}{}⟦<e>⟧⟦<e>⟧<{}>⟦<e>⟧".format(*texts), injections)
     assert [segment.kind for segment in prompt.segments].count("special") == 4
+
+
+@pytest.mark.parametrize("add_bos", [False, True])
+@pytest.mark.parametrize("prefix", ["", " "])
+@pytest.mark.parametrize("token", ["<e>", "[e]"])
+@pytest.mark.parametrize("field", ["content", "reasoning_content"])
+def test_a_plan_reports_any_token_in_any_text(field, token, prefix, add_bos, monkeypatch):
+    """The reasoning is never printed, and the prefix makes the first run unlike the others."""
+    metaspace = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": False}
+    model = Tiny(["<e>", "[e]", "<s>"], config={"bos_token": "<s>"}, pre_tokenizer=metaspace if prefix else None)
+    builder = model.builder.with_template(f"{'<s><s>' * add_bos}a<e>b[e]{ECHO}<e>")
+    for count, text in enumerate(("x", "x", "z", token)):
+        answer = assistant("y", reasoning_content="r") | {field: text}
+        prompt = builder.build_prompt([user("q"), answer], add_bos=add_bos, strict=False)
+        assert model.read(prompt.ids) == f"{'⟦<s>⟧' if add_bos else prefix}a⟦<e>⟧b⟦[e]⟧q{answer['content']}⟦<e>⟧"
+        if count == 1:
+            monkeypatch.setattr("promptkit.render.renderer.Renderer.render", None)
+    assert prompt.injections == (Injection(token, 1),)
 
 
 def test_a_token_that_the_template_consumes_is_still_reported():
