@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from promptkit.reply.blocks import BlockReader
 from promptkit.reply.detokenizer import Detokenizer
 from promptkit.reply.results import Delta, MalformedCall, Reply, ToolCall
-from promptkit.reply.shortcuts import Fragments, Words, flow_of, steps_for
+from promptkit.reply.shortcuts import Fragments, flow_of, steps_for
 from promptkit.request.options import read_flag
 
 
@@ -40,6 +40,7 @@ class ReplyParser:
         body, space, unread, self._steps = step
         if unread:
             self._unread.append(unread)
+            return [] if body is None else [body]
         held = self._held
         if body is None:
             deltas = []
@@ -125,12 +126,11 @@ class ReplyParser:
         steps, self._steps = self._steps, self._no_steps
         if steps.flow is None:
             return
-        self._given = len(self._deltas)
         if steps.waiting:
             self._unread.append(self._detokenizer.push_bytes(steps.waiting))
         if isinstance(steps.flow, Fragments):
-            self._read("")
-            del self._deltas[self._given :]  # the steps have sent the same
+            self._read("")  # the caller has the same fragments from the steps
+        self._given = len(self._deltas)
 
     def _read(self, text: str) -> None:
         if self._unread:
@@ -144,7 +144,7 @@ class ReplyParser:
         detokenizer = self._detokenizer
         if detokenizer.is_clear and (flow := flow_of(self._blocks)):
             self._steps = steps_for(detokenizer.texts, detokenizer.decoding, flow)
-            self._held = self._blocks.channel.held if isinstance(flow, Words) else []
+            self._held = self._blocks.channel.held
         return self._new_deltas()
 
     def _new_deltas(self) -> list[Delta]:

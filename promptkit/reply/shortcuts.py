@@ -103,7 +103,7 @@ class Steps(dict[int, Step | None]):
             return None
         data = self.waiting + data
         text, used = codecs.utf_8_decode(data, "replace")
-        cut, stop = cut_at_stop(text, decoding.stops)
+        cut, stop = cut_at_stop(text, decoding.stops) if decoding.stops else (len(text), "")
         passed = None if stop else flow.passage.length_in(text[:cut])
         if passed is None or not (effect := flow.effect(text[:passed])):
             return None
