@@ -47,6 +47,8 @@ _OCTAL_ESCAPES = (r"\\[0-3][0-7][0-7]", r"\\[0-7][0-7]")
 _PYTHON_ESCAPES = (*_JSON_ESCAPES, rf"\\x{_HEX}{{2}}", rf"\\U000{_HEX}{{5}}", *_OCTAL_ESCAPES, rf"\\[^{END}]")
 _ESCAPE = re.compile("|".join(_PYTHON_ESCAPES))
 _ESCAPED = dict(zip("\"'\\/abfnrtv\n", [*"\"'\\/\a\b\f\n\r\t\v", ""], strict=True))
+_JSON_TEXT = re.compile(rf'(?:[^"\\]+|{_SHORT_ESCAPE})*+')
+_read_json: Callable[[str], str] = json.JSONDecoder(strict=False).decode
 _STRAY_BACKSLASH = exactly("\\")
 
 dumps = json.JSONEncoder(ensure_ascii=False).encode
@@ -62,7 +64,9 @@ def _unescape(match: re.Match[str]) -> str:
 
 
 def unescaped(text: str) -> str:
-    return _ESCAPE.sub(_unescape, text) if "\\" in text else text
+    if "\\" not in text:
+        return text
+    return _read_json(f'"{text}"') if _JSON_TEXT.fullmatch(text) else _ESCAPE.sub(_unescape, text)
 
 
 def padding_start(text: str, padding: str) -> int:

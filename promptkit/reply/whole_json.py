@@ -30,7 +30,8 @@ def read_whole(levels: int, text: str, start: int) -> tuple[Any, int] | None:
         value, end = _DECODER.raw_decode(text, start)
     except (ValueError, RecursionError):
         return None
-    return (value, end) if _has_at_most(levels, value) and not _SURROGATE.search(text, start, end) else None
+    is_shallow = end - start <= 2 * levels or _has_at_most(levels, value)  # each level takes two brackets
+    return (value, end) if is_shallow and not _SURROGATE.search(text, start, end) else None
 
 
 def _has_at_most(levels: int, value: Any) -> bool:
