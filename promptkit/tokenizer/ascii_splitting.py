@@ -6,7 +6,6 @@ stretches of ASCII, which in most text are nearly all of it.
 
 import re
 from collections.abc import Callable, Iterator
-from functools import cache
 
 import regex
 
@@ -17,7 +16,6 @@ PATTERNS = frozenset({patterns.GPT2, patterns.LLAMA3, patterns.QWEN2})
 """These match every character, and always cut between a visible character and a space."""
 
 _IN_ASCII = {r"\p{L}\p{N}]": "A-Za-z0-9]", r"\p{L}": "[A-Za-z]", r"\p{N}": "[0-9]"}
-_GROUP, _LONG = 16, 800
 _CUT = "(?<=[!-~])(?= )"
 _next_cut = re.compile(_CUT).search
 _previous_cut = regex.compile(_CUT, regex.REVERSE).search
@@ -38,23 +36,11 @@ def splitter(pattern: Pattern) -> Callable[[str], list[str]]:
     for unicode_class, ascii_class in _IN_ASCII.items():
         source = source.replace(unicode_class, ascii_class)
     source = source.replace("]+", "]++")  # nothing that follows such a class needs it to give anything back
-    singly = re.compile(source, re.ASCII).findall  # without the flag, \s would take in U+001C to U+001F
-    in_groups = cache(lambda: re.compile(f"({source})" + f"({source}|)" * (_GROUP - 1), re.ASCII).findall)
-
-    def quick(text: str, start: int, end: int) -> list[str]:
-        """A match costs more to start than to run, so in a long text each takes several words."""
-        if end - start < _LONG:
-            return singly(text, start, end)
-        words: list[str] = []
-        for group in in_groups()(text, start, end):
-            words += group
-        while not words[-1]:
-            words.pop()
-        return words
+    quick = re.compile(source, re.ASCII).findall  # without the flag, \s would take in U+001C to U+001F
 
     def split(text: str) -> list[str]:
         if text.isascii():
-            return quick(text, 0, len(text))
+            return quick(text)
         words: list[str] = []
         position = 0
         while stretch := _next_non_ascii(text, position):
@@ -63,6 +49,6 @@ def splitter(pattern: Pattern) -> Callable[[str], list[str]]:
             words += quick(text, position, start)
             words += pattern.texts(text[start:end], None)
             position = end
-        return words + quick(text, position, len(text))
+        return words + quick(text, position)
 
     return split

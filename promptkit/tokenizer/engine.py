@@ -23,6 +23,7 @@ from promptkit.model.description import (
 )
 from promptkit.model.merges import check_merges
 from promptkit.spelling import any_of
+from promptkit.tokenizer import rough_cuts
 from promptkit.tokenizer.ascii_splitting import blocks
 from promptkit.tokenizer.cache import Ids, PackedCache
 from promptkit.tokenizer.matching import LikeliestPieces, LongestPieces
@@ -98,6 +99,7 @@ class PythonEngine:
         self._words = PackedCache(self._encode_word, _WORD_CACHE_BYTES)
         # Long runs often start alike, with the same tools or instructions, and differ only in the question.
         self._has_blocks = common_pattern(splits) is not None
+        self._cuts_roughly = common_pattern(splits) in rough_cuts.PATTERNS
         self._blocks = PackedCache(self._encode_block, _BLOCK_CACHE_BYTES)
 
     @cached_property
@@ -120,7 +122,7 @@ class PythonEngine:
         return array("I", self._words[word])
 
     def _encode_block(self, block: str) -> bytes:
-        return self._words.joined(self.split(block))
+        return self._words.joined((self._cuts_roughly and rough_cuts.pieces(block)) or self.split(block))
 
     def encode_around(self, texts: Sequence[str], tokens: Sequence[int]) -> list[int]:
         return encode_each(self, texts, tokens)
@@ -132,6 +134,9 @@ class PythonEngine:
                 yield from (spelled for spelled, token in tokens if token == self._vocabulary.unknown_id)
 
     def _encode_word(self, word: str) -> bytes:
+        may_be_several = self._cuts_roughly and word.isascii() and not word.removeprefix(" ").isalpha()
+        if may_be_several and len(words := self.split(word)) > 1:
+            return self._words.joined(words)
         if self._to_bytes:
             word = to_symbols(word)
         pieces, table = self._vocabulary.pieces, self._table

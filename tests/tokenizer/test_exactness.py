@@ -16,6 +16,7 @@ import promptkit
 from promptkit.model.description import Split
 from promptkit.model.gguf_presets import PRESETS
 from promptkit.model.patterns import THOUSANDS, THOUSANDS_TO_WORD_END
+from promptkit.tokenizer import rough_cuts
 from promptkit.tokenizer.splitting import compile_steps
 from tests import material
 from tests.chats import FRAGMENTS, mixed_text, user
@@ -61,10 +62,9 @@ def test_long_words_give_the_ids_of_tokenizers(name, engine):
         assert builder(name, engine=engine).tokenizer.encode(text) == reference_ids(name, text)
 
 
-@pytest.mark.parametrize("length", ["engine._BLOCK", "ascii_splitting._LONG"])
 @pytest.mark.parametrize("name", ["llama3_1", "qwen3", "gpt2"])
-def test_the_ways_for_long_texts_give_the_ids_of_tokenizers(name, length, monkeypatch):
-    monkeypatch.setattr(f"promptkit.tokenizer.{length}", 1)  # so that they are taken wherever they can be
+def test_a_text_that_is_remembered_in_blocks_gives_the_ids_of_tokenizers(name, monkeypatch):
+    monkeypatch.setattr("promptkit.tokenizer.engine._BLOCK", 1)  # so that it is cut wherever it can be
     model = promptkit.load(material.folder(name), template="chatml")  # one that remembers no run yet
     encode = model.tokenizer.encode
     for text in random_texts(1000, [*FRAGMENTS, " ", "  ", " \n", "a ", ". ", "7 ", "' "]):
@@ -293,3 +293,16 @@ def test_text_between_ordinary_added_tokens_gives_the_ids_of_tokenizers(tmp_path
     encode = promptkit.load(folder, engine=engine).tokenizer.encode
     for text in random_texts(300, [*FRAGMENTS, *["plugh", "\n"] * 15, *["\uffff"] * 3]):
         assert encode(text) == oracle.encode(text, add_special_tokens=False).ids, text
+
+
+@pytest.mark.parametrize("source", sorted(rough_cuts.PATTERNS), ids=range(2))
+def test_rough_pieces_and_words_split_alone_as_they_do_within_their_text(source):
+    oracle = tokenizers.pre_tokenizers.Split(tokenizers.Regex(source), "isolated")
+    split = cache(lambda text: [word for word, _ in oracle.pre_tokenize_str(text)])
+    short = ("".join(each) for length in range(1, 6) for each in itertools.product("as'.1 \n\r", repeat=length))
+    chance = random.Random(0)
+    long = ("".join(chance.choices([*map(chr, range(32, 127)), *"   \n\n\r111''sL"], k=40)) for _ in range(2000))
+    for text in itertools.chain(short, long):
+        assert [word for piece in rough_cuts.pieces(text) for word in split(piece)] == split(text), text
+        assert all(split(word) == [word] for word in split(text)), text
+    assert [rough_cuts.pieces(f"a{other}b") for other in "\0\1\t\x7fé"] == [None] * 5
