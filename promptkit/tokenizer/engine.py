@@ -134,8 +134,7 @@ class PythonEngine:
                 yield from (spelled for spelled, token in tokens if token == self._vocabulary.unknown_id)
 
     def _encode_word(self, word: str) -> bytes:
-        may_be_several = self._cuts_roughly and word.isascii() and not word.removeprefix(" ").isalpha()
-        if may_be_several and len(words := self.split(word)) > 1:
+        if self._cuts_roughly and rough_cuts.may_be_several(word) and len(words := self.split(word)) > 1:
             return self._words.joined(words)
         if self._to_bytes:
             word = to_symbols(word)

@@ -43,3 +43,8 @@ def pieces(text: str) -> list[str] | None:
     marked = bytearray(2 * len(data) - 1)
     marked[::2], marked[1::2] = data, windows.translate(_MARKS)
     return marked.translate(None, _NO_CUT).decode().split(_CUT.decode())
+
+
+def may_be_several(piece: str) -> bool:
+    """Most new pieces are letters and what leads them, which is one word unless it starts as a contraction does."""
+    return piece.isascii() and (not piece[1:].isalpha() or piece[0] in "'\r\n0123456789")

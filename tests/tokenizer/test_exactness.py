@@ -304,5 +304,6 @@ def test_rough_pieces_and_words_split_alone_as_they_do_within_their_text(source)
     long = ("".join(chance.choices([*map(chr, range(32, 127)), *"   \n\n\r111''sL"], k=40)) for _ in range(2000))
     for text in itertools.chain(short, long):
         assert [word for piece in rough_cuts.pieces(text) for word in split(piece)] == split(text), text
+        assert rough_cuts.may_be_several(text) or split(text) == [text], text
         assert all(split(word) == [word] for word in split(text)), text
     assert [rough_cuts.pieces(f"a{other}b") for other in "\0\1\t\x7fé"] == [None] * 5
