@@ -75,6 +75,9 @@ def _speeds(model: str, name: str, template: str | None) -> dict[str, str]:
         for token in ids:
             step(reference, token)
 
+    sample, step = reference.encode(Corpus().take(_LENGTH), add_special_tokens=False).ids, DecodeStream().step
+    assert "".join(step(reference, token) or "" for token in sample) == "".join(map(loaded.detokenizer().push, sample))
+
     cells = {}
     for title, work in _WORKS.items():
         # A new builder has seen no token, so that one row does not prepare the next.
