@@ -1,4 +1,4 @@
-"""Reading an object or a list that has arrived whole. `json` does that twenty times as quickly as `LiteralReader`."""
+"""Reading an object or a list that has arrived whole. `json` does that much more quickly than `LiteralReader`."""
 
 import json
 import math
