@@ -14,6 +14,8 @@ MARKER = re.compile(r"<[^<>\s]{1,80}>|\[/?[A-Z][A-Z_]{1,40}\]|\[\|\w{1,40}\|\]")
 """The look of a marker, whether or not a vocabulary has a token for it."""
 
 LONE_SURROGATE = re.compile("[\ud800-\udfff]")
+MASK = "\ud800"
+"""What stands in for hidden characters. It is a lone surrogate, which neither a template nor a request can hold."""
 
 _ATOM = re.compile(rf"{MARKER.pattern}|\w+|.", re.DOTALL)
 _TERMINAL_CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")

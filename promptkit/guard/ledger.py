@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple, cast
+from typing import Any, Literal, NamedTuple
 
 from promptkit.errors import MessageError
 from promptkit.guard.policy import ROLES, TrustedRoles
@@ -33,6 +33,7 @@ class Entry(NamedTuple):
 
 _NOT_OF_THE_REQUEST = (Origin(None, "template", ""), Origin(None, "other", ""))
 _MAX_ORIGINS = sys.maxunicode // 2
+_MESSAGE_FIELDS: dict[str, Field] = {"content": "content", **dict.fromkeys(REASONING_KEYS, "reasoning")}
 _PART_FIELDS: dict[str, Field] = {"text": "content", "thinking": "reasoning"}
 _CALL_FIELDS: dict[str, Field] = {"name": "name", "arguments": "arguments"}
 
@@ -69,8 +70,18 @@ class Ledger:
     def message(self, message: Message, index: int, trusted_roles: frozenset[str] = frozenset()) -> Message:
         """A copy of `message` for a template to see."""
         role = message["role"]
-        trusted = isinstance(trusted_roles, TrustedRoles) and role in trusted_roles
-        return cast(Message, {key: self._field(role, key, value, index, trusted) for key, value in message.items()})
+        trusted = role in trusted_roles and isinstance(trusted_roles, TrustedRoles)
+        copy: Json = {}
+        for key, value in message.items():
+            if key == "role":
+                copy[key] = ROLES[role] if role in ROLES else self.value(role, index, "other")
+            elif key == "tool_calls":
+                copy[key] = [self._whole_call(call, index, trusted) for call in message["tool_calls"]]
+            elif type(value) is not str and key == "content" and is_list_of_parts(value, role):
+                copy[key] = [self._part(part, index, trusted) for part in value]
+            else:
+                copy[key] = self._value(value, index, _MESSAGE_FIELDS.get(key, "other"), trusted)
+        return copy  # type: ignore[return-value]
 
     def entered(self, message: Message, index: int, trusted_roles: frozenset[str]) -> tuple[Message, Entry | None]:
         """As `message`, with an entry by which other requests can share the copy. Trusted text has none."""
@@ -89,16 +100,6 @@ class Ledger:
         self.strings += entry.strings
         self.calls += entry.calls
         self.values += entry.values
-
-    def _field(self, role: str, key: str, value: Any, index: int, trusted: bool) -> Any:
-        if key == "role":
-            return ROLES[role] if role in ROLES else self.value(role, index, "other")
-        if key == "content" and is_list_of_parts(value, role):
-            return [self._part(part, index, trusted) for part in value]
-        if key == "tool_calls":
-            return [self._whole_call(call, index, trusted) for call in value]
-        field: Field = "content" if key == "content" else "reasoning" if key in REASONING_KEYS else "other"
-        return self._value(value, index, field, trusted)
 
     def _part(self, part: Json, index: int, trusted: bool) -> Json:
         return {key: self._value(value, index, _PART_FIELDS.get(key, "other"), trusted) for key, value in part.items()}
@@ -131,7 +132,7 @@ class Ledger:
         self.values += 1
         trace = grant if trusted else distrust
         if type(value) is str:
-            self.origins.append(Origin(message, field, value))
+            self.origins.append(tuple.__new__(Origin, (message, field, value)))  # twice as quick as Origin()
             self.strings.append(text := trace(value, number))
             return text
         if isinstance(value, str):
@@ -142,8 +143,10 @@ class Ledger:
         self.origins.append(Origin(message, field, ""))
         first = len(self.strings)
         copy = self._copy(value, trace, number)
-        if any(string and number_of(codes_of(string)[0]) == number for string in self.strings[first:]):
-            self.origins[number] = Origin(message, field, None)
+        for string in self.strings[first:]:
+            if string and number_of(codes_of(string)[0]) == number:
+                self.origins[number] = Origin(message, field, None)
+                break
         return copy
 
     def _copy(self, value: Any, trace: Callable[[str, int], Traced], number: int) -> Any:

@@ -5,10 +5,21 @@ import re
 from collections.abc import Callable
 from itertools import chain
 from json.encoder import encode_basestring, encode_basestring_ascii
-from typing import Any, NamedTuple
+from typing import Any
 
 from promptkit.bounded import BoundedDict
-from promptkit.guard.traced import UNKNOWN_CODE, Traced, codes_of, lift, plain, runs, sole_code, traced, uniform
+from promptkit.guard.traced import (
+    UNKNOWN_CODE,
+    Traced,
+    codes_of,
+    is_trusted,
+    lift,
+    plain,
+    runs,
+    sole_code,
+    traced,
+    uniform,
+)
 from promptkit.limits import check_length, joined_within_limit
 from promptkit.spelling import without_surrogates
 
@@ -19,15 +30,8 @@ CONTAINERS: tuple[type[Any], ...] = (dict, list, tuple, type({}.keys()), type({}
 _NUMBER_WIDTH = 8
 
 
-class Printed(NamedTuple):
-    """The JSON of values that renders share, and that none can change."""
-
-    tools: dict[int, Any]
-    """By their ids, which stay theirs as long as they are held here."""
-    origin: int
-    """That of all the tools' strings, none of which is trusted."""
-    texts: BoundedDict[tuple[Any, ...], tuple[Any, Traced]]
-    """By the id of a value, which is held beside its text. Equal values may differ in their origins."""
+Printed = BoundedDict[tuple[Any, ...], tuple[Any, Traced]]
+"""The JSON of values that renders share, by the id of the value, which is held beside it."""
 
 
 def strings_in(value: Any, pay: Pay, sort_keys: bool = False) -> tuple[list[str], int]:
@@ -67,6 +71,9 @@ def as_json(value: Any, pay: Pay, ensure_ascii: bool, indent: Any, separators: A
     check_length(sum(map(len, strings)) + count * (_NUMBER_WIDTH + padding))
     encoder = json.JSONEncoder(ensure_ascii=ensure_ascii, indent=indent, separators=separators, sort_keys=sort_keys)
     text = encoder.encode(value) if indent is None else joined_within_limit(encoder.iterencode(value))
+    check_length(len(text))
+    if len(strings) > 1 and not is_trusted(code := sole_code(*strings)) and code != UNKNOWN_CODE:
+        return uniform(text, code)  # it is one structure of the request, with its numbers and its punctuation
     if '"' in "".join([*(separators or ()), str(indent)]):  # then what stands between strings could pose as one
         return lift(text)
     return _aligned(text, strings, encode_basestring_ascii if ensure_ascii else encode_basestring)
@@ -105,6 +112,8 @@ def _aligned(text: str, strings: list[str], quote: Callable[[str], str]) -> Trac
 
 
 def _escaped_codes(string: str, quoted: str, quote: Callable[[str], str]) -> str:
+    if (code := sole_code(string)) != UNKNOWN_CODE:
+        return code * (len(quoted) - 2)
     # repr() escapes ' only in a string that also holds ", so each run is quoted with one.
     extra = '"' if quoted[0] == "'" else ""
     text, overhead = plain(string), len(quote(extra))

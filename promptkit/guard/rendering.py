@@ -146,15 +146,14 @@ class Cut:
     """A text, cut at its marks: the control tokens that trusted characters spell."""
 
     def __init__(self, text: Traced, controls: re.Pattern[str]) -> None:
-        whole, codes = plain(text), codes_of(text)
-        parts = controls.split(whole)
-        if "".join(parts) != whole:
+        parts, codes = controls.split(text), codes_of(text)
+        if (whole := "".join(parts)) != text:
             raise ValueError("the pattern of control tokens must have one group, around all of it")
-        ends = list(accumulate(map(len, parts)))
+        ends = accumulate(map(len, parts))
         self.spelled: list[Mark] = []
         """The control tokens that data has a part in. They stay text."""
-        of_matches = "".join([codes[start:end] for start, end in zip(ends[::2], ends[1::2], strict=False)])
-        if not all(map(is_trusted, set(of_matches.strip(TEMPLATE_CODE)))):
+        of_matches = "".join([codes[start:end] for start, end in zip(ends, ends, strict=False)])
+        if of_matches != TEMPLATE_CODE * len(of_matches) and not all(map(is_trusted, set(of_matches))):
             trust = codes.translate({ord(code): "T" if is_trusted(code) else "D" for code in set(codes)})
             self.spelled = [mark for mark in marks_of(parts) if "D" in trust[mark[0] : mark[1]]]
             # A match that took in data may have hidden a shorter one that the template wrote.

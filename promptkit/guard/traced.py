@@ -18,8 +18,8 @@ TEMPLATE, UNKNOWN = 0, 1
 """The numbers of the two origins that are no part of the request."""
 TEMPLATE_CODE, UNKNOWN_CODE = "\0", "\3"
 
-_SAME_CODE = re.compile(r"(.)\1*+", re.DOTALL)
-_LIKELY_RUN = re.compile("\0+|\3+|[^\0\3]+")  # many times as quick as a back reference
+# The template's text and punctuation part most runs, and a back reference is many times as slow as the first two.
+_COARSE_TO_FINE = (re.compile("\0+|[^\0]+"), re.compile("\3+|[^\3]+"), re.compile(r"(.)\1*+", re.DOTALL))
 Kind = TypeVar("Kind", bound="Traced")
 
 
@@ -39,7 +39,9 @@ def grant(text: str, origin: int = TEMPLATE) -> "Traced":
 
 
 def distrust(text: str, origin: int = UNKNOWN) -> "Traced":
-    return traced(text, chr(2 * origin + 1) * len(text))
+    result = Traced(text)
+    result._codes = chr(2 * origin + 1) * len(text)
+    return result
 
 
 def like(text: str, source: str) -> "Traced":
@@ -71,23 +73,24 @@ def codes_of(text: str) -> str:
     return text._codes if isinstance(text, Traced) else UNKNOWN_CODE * len(text)
 
 
-def plain(text: str) -> str:
-    return str.__str__(text)
+plain: Callable[[str], str] = str.__str__
 
 
-def sole_code(text: str) -> str:
-    """The code of all of `text`. A mixture counts as unknown."""
-    codes = codes_of(text)
-    return codes[0] if codes and not codes.strip(codes[0]) else UNKNOWN_CODE
+def sole_code(*texts: str) -> str:
+    """The code of all of `texts`. A mixture counts as unknown."""
+    codes = "".join(map(codes_of, texts))
+    return codes[0] if codes and codes == codes[0] * len(codes) else UNKNOWN_CODE
 
 
-def runs(codes: str) -> Iterator[tuple[int, int, str]]:
+def runs(codes: str, start: int = 0, level: int = 0) -> Iterator[tuple[int, int, str]]:
     """Start, end and code of each stretch that has a single code."""
-    for stretch in _LIKELY_RUN.finditer(codes):
-        if (found := stretch[0]) == found[0] * len(found):
-            yield stretch.start(), stretch.end(), found[0]
+    for match in _COARSE_TO_FINE[level].finditer(codes):
+        stretch = match[0]
+        if stretch == stretch[0] * len(stretch):
+            yield start, start + len(stretch), stretch[0]
         else:
-            yield from ((*match.span(), match[1]) for match in _SAME_CODE.finditer(codes, *stretch.span()))
+            yield from runs(stretch, start, level + 1)
+        start += len(stretch)
 
 
 def origin_runs(text: str) -> Iterator[tuple[int, int, int, bool]]:
@@ -96,7 +99,7 @@ def origin_runs(text: str) -> Iterator[tuple[int, int, int, bool]]:
 
 
 def concat(pieces: Iterable[str]) -> "Traced":
-    pieces = pieces if isinstance(pieces, list | tuple) else list(pieces)
+    pieces = pieces if isinstance(pieces, (list, tuple)) else list(pieces)
     check_length(sum(map(len, pieces)))
     result = Traced("".join(pieces))
     try:

@@ -36,7 +36,7 @@ class Memory:
         self._messages: BoundedDict[Any, tuple[Message, Entry, Begun]] = BoundedDict(_TRACED_BYTES * remembers)
         self._seen: BoundedDict[int, bool] = BoundedDict(_SEEN_BYTES * remembers)
         """A message is kept only once it has come again, or a data set would fill the memory for nothing."""
-        self._printed = Printed({}, 0, BoundedDict(_PRINTED_BYTES)) if remembers else None
+        self._printed: Printed | None = BoundedDict(_PRINTED_BYTES) if remembers else None
 
     def tools(self, tools: list[Any] | None, adapter: Adapter) -> TracedTools:
         """A new ledger that starts with the tools."""
@@ -47,9 +47,7 @@ class Memory:
         if tools is None:
             return TracedTools(ledger, None, [])
         traced, notes = adapter.tools(ledger.value(tools, None, "tools"))
-        if self._printed and ledger.can_be_shared:
-            shared = [traced or [], *(traced or ()), *(tool["function"] for tool in traced or () if "function" in tool)]
-            ledger.printed = Printed({id(each): each for each in shared}, len(ledger.origins) - 1, self._printed.texts)
+        if self._printed is not None and ledger.can_be_shared:
             known = TracedTools(ledger.copy(), traced, notes)
             self._tools.remember((adapter, id(tools)), (tools, known), _size(ledger))
         return TracedTools(ledger, traced, notes)

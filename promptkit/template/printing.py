@@ -1,6 +1,5 @@
 """Turning values into text within a render's budget. Formatting only slices and joins, and so keeps origins."""
 
-import json
 import re
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
@@ -11,11 +10,11 @@ from typing import Any
 from jinja2 import Environment
 from jinja2.sandbox import SandboxedFormatter
 
-from promptkit.guard import Printed, Traced, as_json, as_python, concat, distrust, lift, plain
+from promptkit.guard import Printed, Traced, as_json, as_python, concat, lift, plain
 from promptkit.limits import MAX_CHARACTERS, MAX_VALUES, check_length
+from promptkit.spelling import MASK
 from promptkit.template.budget import Budget, current, keep_text, spend
 
-_MASK = "\ud800"  # a lone surrogate, which neither a template nor a request can hold
 _PERCENT_FIELD = re.compile(
     r"%(?:\((?P<key>[^)]*)\))?(?P<options>[-#0 +]*[*\d]*(?:\.[*\d]*)?)[hlL]?(?P<kind>.?)", re.DOTALL
 )
@@ -39,15 +38,10 @@ def tojson(
     if printed is None or separators is not None or type(indent) not in _PLAIN:
         return keep_text(as_json(value, spend, ensure_ascii, indent, separators, sort_keys))
     key = id(value), bool(ensure_ascii), indent, bool(sort_keys)
-    if known := printed.texts.get(key):
+    if known := printed.get(key):
         return known[1]
-    if id(value) not in printed.tools:
-        text = keep_text(as_json(value, spend, ensure_ascii, indent, None, sort_keys))
-    elif indent is None:  # then the limits on the input bound it
-        text = distrust(json.dumps(value, ensure_ascii=ensure_ascii, sort_keys=sort_keys), printed.origin)
-    else:
-        text = distrust(as_json(value, spend, ensure_ascii, indent, None, sort_keys), printed.origin)
-    printed.texts.remember(key, (value, text), 800 + (12 if isinstance(value, str) else 60) * len(text))
+    text = keep_text(as_json(value, spend, ensure_ascii, indent, None, sort_keys))
+    printed.remember(key, (value, text), 800 + (12 if isinstance(value, str) else 60) * len(text))
     return text
 
 
@@ -66,8 +60,8 @@ def _check_widths(options: str) -> None:
 
 def _field(shown: Traced, pad: Callable[[str], str]) -> Traced:
     """`shown`, as `pad` cuts and pads it. A mask shows where it lands, since the padding may look the same."""
-    padded = pad(_MASK * len(shown))
-    start, length = max(padded.find(_MASK), 0), padded.count(_MASK)
+    padded = pad(MASK * len(shown))
+    start, length = max(padded.find(MASK), 0), padded.count(MASK)
     return keep_text(concat((padded[:start], shown[:length], padded[start + length :])))
 
 

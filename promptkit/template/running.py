@@ -44,7 +44,7 @@ def run(template: Template, variables: dict[str, Any], ledger: Ledger, request: 
     allowance = budget.Budget(ledger.values, sum(map(len, ledger.strings)), seconds, len(request.messages))
     context = copy_context()
     context.run(budget.current.set, allowance)
-    if ledger.printed:
+    if ledger.printed is not None:
         context.run(printing.remembered.set, ledger.printed)
     context.run(sealing.current.set, sealing.Seal(ledger, request))
     return context.run(_output, template, variables)

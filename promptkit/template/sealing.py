@@ -18,14 +18,14 @@ from promptkit.mentions import Mentions
 from promptkit.messages import ASSISTANT_ROLES
 from promptkit.request.messages import Request
 from promptkit.segments import Span
+from promptkit.spelling import MASK
 from promptkit.template.budget import leaves, spend, spend_on_items, weigh
 
-_MASK = "\ud800"  # a lone surrogate, which neither a template nor a request can hold
 _TAG = re.compile(r"[<◁][^<>\s]{2}|<\w>|\[/?[A-Z][A-Z_ ]+\]")
 _JOINS = "[A-Za-z0-9<>]"
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff"  # Thai, Japanese and Chinese have no spaces between words
 _AMONG_WORDS = re.compile(
-    f"[\\w,|] {_MASK}|{_MASK} [a-z]|[(\\[*“‘「]{_MASK}[)\\]*”’」]|[{_UNSPACED}]{_MASK}[{_UNSPACED}，。、]"
+    f"[\\w,|] {MASK}|{MASK} [a-z]|[(\\[*“‘「]{MASK}[)\\]*”’」]|[{_UNSPACED}]{MASK}[{_UNSPACED}，。、]"
 )
 _SENTENCE = 200
 _CUTTING = frozenset({"split", "rsplit", "partition", "rpartition", "removeprefix", "removesuffix", "replace"})
@@ -60,7 +60,7 @@ class Seal:
             matches = list(_matches(real, plain(needle), start, end))
             if matches and origin.message is not None:
                 for first, last in self._hidden(matches, real[start:end], plain(needle).strip(), origin):
-                    pieces += [real[position : start + first], _MASK * (start + last - max(start + first, position))]
+                    pieces += [real[position : start + first], MASK * (start + last - max(start + first, position))]
                     position = start + last
                     messages.append(origin.message)
         return "".join(pieces) + real[position:], messages
@@ -105,7 +105,7 @@ def _mentioned(matches: list[Span], said: str, tag: str) -> list[Span]:
         words, is_opened, _ = line.rpartition(opener)
         is_paired = is_opened and words.rstrip()[-1:] not in ("", ">")
         is_indented = line.startswith(("    ", "\t"))  # as code
-        return bool(is_paired or is_indented or _AMONG_WORDS.search(f"{line[-2:]}{_MASK}{said[end : end + 2]}"))
+        return bool(is_paired or is_indented or _AMONG_WORDS.search(f"{line[-2:]}{MASK}{said[end : end + 2]}"))
 
     found = [match for match in matches if is_in_a_sentence(*match) or mentions.covers(*match)]
     if said.lstrip().startswith(opener) and found == matches:
