@@ -102,7 +102,7 @@ def keep(value: Any) -> Any:
     """Charges for the result of an operation."""
     if isinstance(value, str):
         return keep_text(lift(value))
-    if isinstance(value, list | tuple | dict):
+    if isinstance(value, (list, tuple, dict)):
         spend_on_items(len(value))
     elif isinstance(value, int):
         check_bits(value.bit_length())

@@ -36,7 +36,7 @@ def _join(environment: Environment, value: Iterable[Any], d: Any = EMPTY, attrib
 
 
 def _trim(value: Any, chars: str | None = None) -> Traced:
-    text = text_of(value)
+    text = value if type(value) is Traced else text_of(value)
     trimmed = text.strip(chars and check_search(text, chars))
     return text if trimmed is text else keep_text(trimmed)
 
@@ -97,8 +97,8 @@ def _sum(environment: Environment, iterable: Any, attribute: Any = None, start: 
 
 def check_search(text: str, needle: Any) -> Any:
     """Charges for the searches that can cost the product of both lengths."""
-    if isinstance(needle, str):
-        spend(len(text) * len(needle) // 1_000)
+    if isinstance(needle, str) and (steps := len(text) * len(needle) // 1_000):
+        spend(steps)
     return needle
 
 

@@ -1,11 +1,12 @@
 """Turning a template into Python code that calls the sandbox's operations, and pays for its work as it goes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from jinja2 import TemplateSyntaxError, nodes
+from jinja2 import TemplateSyntaxError, Undefined, nodes
 from jinja2.compiler import CodeGenerator, Frame
 
+from promptkit.guard import Traced
 from promptkit.template import budget, printing, sandbox
 from promptkit.template.loops import add_breaks
 
@@ -16,12 +17,13 @@ _OPERATIONS = (nodes.Compare, nodes.Filter, nodes.Test, nodes.Call, nodes.Getite
 
 RUNTIME = {
     "add": sandbox.add,
-    "sum_in_pieces": sandbox.sum_in_pieces,
     "tilde": sandbox.tilde,
     "multiply": sandbox.multiply,
     "power": sandbox.power,
     "modulo": sandbox.modulo,
     "Namespace": sandbox.Namespace,
+    "Traced": Traced,
+    "ABSENT": Undefined(),
     "text_of": printing.text_of,
     "spend": budget.spend,
     "scan": budget.scan,
@@ -29,7 +31,14 @@ RUNTIME = {
     "metered": budget.metered,
     "weigh": budget.weigh,
 }
-"""The functions that the code calls."""
+"""The names that the code uses, beside Jinja's own."""
+
+_INLINE_TESTS = {
+    "defined": "(not isinstance({}, Undefined))",
+    "undefined": "isinstance({}, Undefined)",
+    "string": "isinstance({}, str)",
+    "none": "(({}) is None)",
+}
 
 
 def metered_tree(source: str, environment: sandbox.Sandbox) -> nodes.Template:
@@ -65,7 +74,14 @@ def _calling(function: str) -> Callable[["MeteredGenerator", nodes.BinExpr, Fram
 
 
 class MeteredGenerator(CodeGenerator):
+    """Where a value is nearly always of one type, the code sees to that type itself, since a call would cost more."""
+
     operations = 0
+
+    def visit_Template(self, node: nodes.Template, frame: Frame | None = None) -> None:
+        self._namespaces = {reference.name for reference in node.find_all(nodes.NSRef)}
+        self._stand_ins = dict(_tested_values(node))
+        super().visit_Template(node, frame)
 
     def visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> Any:
         """Every so many operations count as a step, so that code without loops has a budget too."""
@@ -77,11 +93,17 @@ class MeteredGenerator(CodeGenerator):
         super().visit(node, *args, **kwargs)
         return self.write(")")
 
-    def write_call(self, function: str, arguments: list[nodes.Expr], frame: Frame) -> None:
-        self.write(f"{function}(")
+    def _write_around(self, code: str, node: nodes.Expr, frame: Frame, **parts: str) -> None:
+        """Writes `code` with `node` in place of its `{}`, and each of `parts` in place of its name."""
+        before, after = code.split("{}")
+        self.write(before.format_map(parts))
+        self.visit(node, frame)
+        self.write(after.format_map(parts))
+
+    def write_call(self, function: str, arguments: list[nodes.Expr], frame: Frame, first: str = "") -> None:
+        self.write(f"{function}({first}")
         for argument in arguments:
-            self.visit(argument, frame)
-            self.write(", ")
+            self._write_around("{}, ", argument, frame)
         self.write(")")
 
     def visit_Output(self, node: nodes.Output, frame: Frame) -> None:
@@ -91,51 +113,75 @@ class MeteredGenerator(CodeGenerator):
             if steps := self.operations // _OPERATIONS_PER_STEP - before // _OPERATIONS_PER_STEP:
                 self.writeline(f"spend({steps})", child)
             if len(operands) > 1:
-                self.writeline("yield from (" if frame.buffer is None else f"{frame.buffer}.extend(", child)
-                self.write_call("sum_in_pieces", operands, frame)
-                self.write(")")
+                self._write_printed_sum(operands, frame)
                 continue
             self.start_write(frame, child)
-            if _is_text(child):
-                self.visit(child, frame)
-            else:
-                self.write_call("text_of", [child], frame)
+            code = "{}" if _is_text(child) else "value if type(value := {}) is Traced else text_of(value)"
+            self._write_around(code, child, frame)
             self.end_write(frame)
+
+    def _write_printed_sum(self, operands: list[nodes.Expr], frame: Frame) -> None:
+        """All that is printed is joined in the end, so the strings of a chain of `+` need not be yet."""
+        self.writeline("terms = ", operands[0])
+        self.write_call("", operands, frame)
+        are_texts = [f"type(terms[{at}]) is Traced" for at, operand in enumerate(operands) if not _is_text(operand)]
+        pieces = f"terms if {' and '.join(are_texts) or True} else (text_of(add(*terms)),)"
+        self.writeline(f"yield from {pieces}" if frame.buffer is None else f"{frame.buffer}.extend({pieces})")
 
     def visit_Concat(self, node: nodes.Concat, frame: Frame) -> None:
         self.write_call("tilde", node.nodes, frame)
 
     def visit_Add(self, node: nodes.BinExpr, frame: Frame) -> None:
-        self.write_call("add", _operands(node), frame)
+        if isinstance(node.right, nodes.Const) and node.right.value == 1 and type(node.right.value) is int:
+            self._write_around("(value + 1 if type(value := {}) is int else add(value, 1))", node.left, frame)
+        else:
+            self.write_call("add", _operands(node), frame)
 
     visit_Mul = _calling("multiply")
     visit_Pow = _calling("power")
     visit_Mod = _calling("modulo")
 
     def visit_Getattr(self, node: nodes.Getattr, frame: Frame) -> None:
+        name = node.node.name if isinstance(node.node, nodes.Name) else None
         if node.attr in sandbox.MUTATORS:
-            self.write("environment.mutator(")
-            self.visit(node.node, frame)
-            self.write(f", {node.attr!r})")
-        elif node.attr in sandbox.DICT_ATTRIBUTES:
-            super().visit_Getattr(node, frame)
+            self._write_around("environment.mutator({}, {key})", node.node, frame, key=repr(node.attr))
+        elif name == "loop" and node.attr in sandbox.LOOP_VALUES:
+            code = "(owner.{key} if type(owner := {}) is LoopContext else environment.getattr(owner, '{key}'))"
+            self._write_around(code, node.node, frame, key=node.attr)
+        elif name in self._namespaces:
+            code = "(owner.values[{key}] if type(owner := {}) is Namespace and {key} in owner.values else {other})"
+            other = f"environment.getattr(owner, {node.attr!r})"
+            self._write_around(code, node.node, frame, key=repr(node.attr), other=other)
         else:
-            self._write_lookup("getattr", node.node, node.attr, frame)
-
-    def _write_lookup(self, method: str, owner: nodes.Expr, key: str, frame: Frame) -> None:
-        """Most of what a template does is to read a dict's keys, which is not worth a call."""
-        self.write(f"(owner[{key!r}] if type(owner := ")
-        self.visit(owner, frame)
-        self.write(f") is dict and {key!r} in owner else environment.{method}(owner, {key!r}))")
+            self._write_lookup("getattr", node, node.attr, frame)
 
     def visit_Getitem(self, node: nodes.Getitem, frame: Frame) -> None:
         if isinstance(node.arg, nodes.Const) and isinstance(node.arg.value, str):
             # A key is not text that the template writes, and a plain one is quicker to look up.
-            self._write_lookup("getitem", node.node, node.arg.value, frame)
+            self._write_lookup("getitem", node, node.arg.value, frame)
             return
         self.write("keep(" if isinstance(node.arg, nodes.Slice) else "(")
         super().visit_Getitem(node, frame)
         self.write(")")
+
+    def _write_lookup(self, method: str, node: nodes.Getattr | nodes.Getitem, key: str, frame: Frame) -> None:
+        """Most of what a template does is to read a dict's keys."""
+        if key in sandbox.DICT_ATTRIBUTES:
+            code = "environment.{method}({}, {key})"
+        elif id(node) in self._stand_ins:
+            code = "(owner.get({key}, {stand_in}) if type(owner := {}) is dict else environment.{method}(owner, {key}))"
+        else:
+            code = (
+                "(owner[{key}] if type(owner := {}) is dict and {key} in owner else environment.{method}(owner, {key}))"
+            )
+        stand_in = self._stand_ins.get(id(node), "")
+        self._write_around(code, node.node, frame, key=repr(key), method=method, stand_in=stand_in)
+
+    def visit_Test(self, node: nodes.Test, frame: Frame) -> None:
+        if _is_inline(node):
+            self._write_around(_INLINE_TESTS[node.name], node.node, frame)
+        else:
+            super().visit_Test(node, frame)
 
     def visit_Compare(self, node: nodes.Compare, frame: Frame) -> None:
         operands = [node.expr, *(operand.expr for operand in node.ops)]
@@ -151,14 +197,39 @@ class MeteredGenerator(CodeGenerator):
         self.write(")")
 
     def visit_Call(self, node: nodes.Call, frame: Frame, forward_caller: bool = False) -> None:
-        if isinstance(node.node, nodes.EnvironmentAttribute):
-            self.write_call(node.node.name, node.args, frame)
+        called, is_plain = node.node, _is_positional(node) and not forward_caller
+        if isinstance(called, nodes.EnvironmentAttribute):
+            self.write_call(called.name, node.args, frame)
+        elif isinstance(called, nodes.Getattr) and is_plain and called.attr not in sandbox.MUTATORS:
+            self.write_call("environment.call_method", [called.node, *node.args], frame, f"context, {called.attr!r}, ")
         else:
             super().visit_Call(node, frame, forward_caller=forward_caller)
 
     def visit_EvalContextModifier(self, node: nodes.EvalContextModifier, frame: Frame) -> None:
         if any(not isinstance(option.value, nodes.Const) or option.value.value for option in node.options):
             self.fail("autoescape is not supported", node.lineno)
+
+
+def _tested_values(tree: nodes.Template) -> Iterator[tuple[int, str]]:
+    """The id of each node whose value is only tested, with what may stand in for it where it is undefined."""
+    conditions: list[nodes.Node] = []
+    for node in tree.find_all(nodes.Node):
+        if isinstance(node, nodes.If | nodes.CondExpr | nodes.Not):
+            conditions.append(node.node if isinstance(node, nodes.Not) else node.test)
+        elif isinstance(node, nodes.Test) and _is_inline(node):
+            yield id(node.node), "ABSENT"
+    for condition in conditions:  # which grows meanwhile
+        if isinstance(condition, nodes.And | nodes.Or):
+            conditions += [condition.left, condition.right]
+        yield id(condition), "None"
+
+
+def _is_positional(node: nodes.Call | nodes.Test) -> bool:
+    return not (node.kwargs or node.dyn_args or node.dyn_kwargs)
+
+
+def _is_inline(node: nodes.Test) -> bool:
+    return node.name in _INLINE_TESTS and not node.args and _is_positional(node)
 
 
 def direct_call(function: str, argument: nodes.Expr) -> nodes.Expr:

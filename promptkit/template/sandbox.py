@@ -21,9 +21,7 @@ from promptkit.template.filters import FILTERS, TESTS, check_search
 from promptkit.template.printing import brace_format, percent_format, text_of
 
 DICT_ATTRIBUTES = frozenset(dir(dict))
-_LOOP_VALUES = frozenset(
-    {"first", "last", "index", "index0", "length", "revindex", "revindex0", "previtem", "nextitem"}
-)
+LOOP_VALUES = frozenset({"first", "last", "index", "index0", "length", "revindex", "revindex0", "previtem", "nextitem"})
 MUTATORS = frozenset({"append", "extend", "insert", "pop", "remove", "reverse", "setdefault", "update"})
 """Only `x.name` reaches these, so the source shows whether a template needs copies of its own to change."""
 _METHODS: dict[type, frozenset[str]] = {
@@ -34,7 +32,9 @@ _METHODS: dict[type, frozenset[str]] = {
 _STRING_METHODS = frozenset(name for name in dir(str) if name[0] != "_") - {"encode", "translate", "maketrans"}
 _ONLY_TEXT = frozenset({Traced})
 _WIDENING = ("center", "ljust", "rjust", "zfill", "expandtabs")
-_SLOW_SEARCHES = ("strip", "lstrip", "rstrip", "rfind", "rindex", "rsplit", "rpartition")
+_SLOW_SEARCHES = frozenset({"strip", "lstrip", "rstrip", "rfind", "rindex", "rsplit", "rpartition"})
+_OWN_STRING_METHODS = _STRING_METHODS - {"format", "format_map", *_WIDENING}
+_READING = frozenset({"get", "items", "keys", "values"})
 
 
 class Namespace:
@@ -105,7 +105,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
                 return obj[attribute] if attribute in obj else Undefined(None, obj, attribute)
         elif kind is Namespace:
             return obj.values[attribute] if attribute in obj.values else Undefined(None, obj, attribute)
-        elif kind is LoopContext and attribute in _LOOP_VALUES:
+        elif kind is LoopContext and attribute in LOOP_VALUES:
             return getattr(obj, attribute)
         elif isinstance(obj, str):
             return self.string_method(lift(obj), attribute)
@@ -140,6 +140,14 @@ class Sandbox(ImmutableSandboxedEnvironment):
         )
         return useful and super().is_safe_attribute(obj, attr, value)
 
+    def call_method(self, context: Context, name: str, owner: Any, /, *args: Any) -> Any:
+        """`owner.name(*args)`."""
+        if type(owner) is Traced and name in _OWN_STRING_METHODS:
+            return _call_on_text(owner, getattr(owner, name), args, {})
+        if type(owner) is dict and name in _READING:
+            return _call_on_dict(owner, name, args, {})
+        return self.call(context, self.getattr(owner, name), *args)
+
     def call(__self, __context: Context, __obj: Any, *args: Any, **kwargs: Any) -> Any:
         """Nothing that a template can reach needs the context, so this is far simpler than Jinja's own."""
         kwargs.pop("_loop_vars", None)
@@ -147,21 +155,30 @@ class Sandbox(ImmutableSandboxedEnvironment):
         kind = type(__obj)
         if kind is Macro:
             return __obj(__context.eval_ctx, *args, **kwargs)
+        if __obj is Namespace and not args:
+            return Namespace(**kwargs)
         owner = getattr(__obj, "__self__", None) if kind is not Undefined else None
-        if type(owner) is dict and __obj.__name__ in ("get", "items", "keys", "values"):
-            if args and type(args[0]) is Traced and args[0] in owner and sealing.is_hidden(args[0]):
-                return {}.get(*args)
-            return __obj(*args, **kwargs)
+        if type(owner) is dict and __obj.__name__ in _READING:
+            return _call_on_dict(owner, __obj.__name__, args, kwargs)
         if isinstance(owner, str):
-            name = __obj.__name__
-            for needle in (*args, *kwargs.values()) if name in _SLOW_SEARCHES else ():
-                check_search(owner, needle)
-            is_search = name in sealing.SEARCHES
-            result = sealing.search(lift(owner), name, *args, **kwargs) if is_search else __obj(*args, **kwargs)
-            return _keep_pieces(result) if result is not owner else result
+            return _call_on_text(lift(owner), __obj, args, kwargs)
         if not __self.is_safe_callable(__obj):
             raise SecurityError(f"{__obj!r} is not safely callable")
         return keep(__obj(*_weighed(owner, __obj, args), **kwargs))
+
+
+def _call_on_dict(owner: dict[Any, Any], name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if args and type(args[0]) is Traced and args[0] in owner and sealing.is_hidden(args[0]):
+        return {}.get(*args)
+    return getattr(owner, name)(*args, **kwargs)
+
+
+def _call_on_text(text: Traced, method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if (name := method.__name__) in _SLOW_SEARCHES:
+        for needle in (*args, *kwargs.values()):
+            check_search(text, needle)
+    result = sealing.search(text, name, *args, **kwargs) if name in sealing.SEARCHES else method(*args, **kwargs)
+    return result if result is text or type(result) is bool else _keep_pieces(result)
 
 
 def _widened(text: str, name: str, /, *args: Any, **kwargs: Any) -> str:
@@ -173,7 +190,7 @@ def _widened(text: str, name: str, /, *args: Any, **kwargs: Any) -> str:
 
 
 def _keep_pieces(result: Any) -> Any:
-    if isinstance(result, list | tuple):
+    if isinstance(result, (list, tuple)):
         for piece in result:
             keep_text(piece)
     return keep_text(result) if isinstance(result, Traced) else result
@@ -189,11 +206,6 @@ def _weighed(owner: Any, function: Any, args: tuple[Any, ...]) -> tuple[Any, ...
     elif name in ("update", "insert", "Namespace"):
         spend_on_items(sum(len(each) for each in (owner, *args) if isinstance(each, dict | list | tuple)))
     return args
-
-
-def sum_in_pieces(*operands: Any) -> tuple[Traced, ...]:
-    """A chain of `+` that is printed. All that is printed is joined in the end, so strings need not be yet."""
-    return operands if _ONLY_TEXT.issuperset(map(type, operands)) else (text_of(add(*operands)),)
 
 
 def add(*operands: Any) -> Any:
