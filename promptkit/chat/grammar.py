@@ -64,7 +64,7 @@ def grammar(
         )
         rule = _loosened_rule(rule_for, demands) if loosens and demands.mode == "auto" else rule_for(demands)
         text = write_gbnf(rule, dialect, model.codec.control_ids) if rule else ""
-        if asked:
+        if asked and model.remembers:
             _REMEMBERED.remember(key, text, len(asked) + len(text))
     return text
 

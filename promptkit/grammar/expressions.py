@@ -90,7 +90,7 @@ class _Graph:
     def machine(self) -> Machine:
         # The flag says that the text is still empty.
         start = (self._reach([_START], "^"), True)
-        return Machine(start, cache(self._moves), lambda s: _FOUND in self._reach(s[0], "^$" if s[1] else "$"))
+        return Machine(start, cache(self._moves), cache(lambda s: _FOUND in self._reach(s[0], "^$" if s[1] else "$")))
 
     def _moves(self, state: tuple[frozenset[int], bool]) -> list[Move]:
         steps = [step for node in state[0] for step in self._steps[node]]

@@ -1,7 +1,7 @@
 """Writing rules as GBNF text that an engine is sure to parse."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from functools import lru_cache
 from typing import Literal
 
@@ -25,63 +25,57 @@ def write_gbnf(root: Rule, dialect: Dialect, control_ids: Collection[int]) -> st
     return text
 
 
-def is_live(rule: Rule) -> bool:
-    return rule in _live_rules(rule)
+def is_live(symbol: Symbol) -> bool:
+    """Whether `symbol` matches some text. A rule that does not would lead the engine into a dead end."""
+    rule = _needed(symbol)
+    if rule and rule.is_live is None:
+        _find_live_rules(rule)
+    return rule is None or bool(rule.is_live)
 
 
-def _live_rules(root: Rule) -> set[Rule]:
-    """The rules under `root` that match some text. Any other would lead the engine into a dead end."""
-    waiting: dict[Rule, list[tuple[Rule, set[Rule]]]] = {root: []}
-    pending, ready = [root], []
+def _needed(symbol: Symbol) -> Rule | None:
+    """The rule that `symbol` cannot do without."""
+    while type(symbol) is Repeat and symbol.least:
+        symbol = symbol.symbol
+    return symbol if type(symbol) is Rule else None
+
+
+def _find_live_rules(root: Rule) -> None:
+    """Decides `root` and the rules that it needs. Each alternative waits for its rules, one at a time."""
+    waiting: dict[Rule, list[tuple[Rule, Symbols]]] = {root: []}
+    pending = [(root, alternative) for alternative in root.alternatives]
+    live: set[Rule] = set()
     while pending:
-        rule = pending.pop()
-        for alternative in rule.alternatives:
-            needed: set[Rule] = set()
-            for other, is_needed in _references(alternative):
-                if other not in waiting:
-                    waiting[other] = []
-                    pending.append(other)
-                if is_needed:
-                    needed.add(other)
-                    waiting[other].append((rule, needed))
-            if not needed:
-                ready.append(rule)
-    live = set()
-    while ready:
-        if (rule := ready.pop()) not in live:
+        rule, symbols = pending.pop()
+        if rule in live:
+            continue
+        for at, needed in enumerate(map(_needed, symbols)):
+            if needed and not needed.is_live and needed not in live:
+                if needed not in waiting:
+                    waiting[needed] = []
+                    pending += [(needed, alternative) for alternative in needed.alternatives]
+                waiting[needed].append((rule, symbols[at + 1 :]))
+                break
+        else:
             live.add(rule)
-            for user, needed in waiting[rule]:
-                needed.discard(rule)
-                if not needed:
-                    ready.append(user)
-    return live
-
-
-def _references(symbols: Symbols) -> Iterator[tuple[Rule, bool]]:
-    """Each rule among `symbols`, and whether they cannot do without it."""
-    for symbol in symbols:
-        if isinstance(symbol, Rule):
-            yield symbol, True
-        elif isinstance(symbol, Repeat):
-            yield from ((rule, is_needed and symbol.least > 0) for rule, is_needed in _references((symbol.symbol,)))
+            pending += waiting[rule]
+    for rule in waiting:  # only now, since threads share some rules
+        rule.is_live = rule in live
 
 
 class _Writer:
     def __init__(self, root: Rule, token_form: str) -> None:
         self._token_form = token_form
-        self._live = _live_rules(root)
         self._names = {root: "root"}
         self._order = [root]
 
     def text(self) -> str:
         lines = []
         for rule in self._order:  # it grows as rules are named
-            bodies = [" ".join(filter(None, map(self._symbol, each))) for each in rule.alternatives if self._can(each)]
-            lines.append(f"{self._names[rule]} ::= {' | '.join(body or _quoted('') for body in bodies)}\n")
+            live = [each for each in rule.alternatives if all(map(is_live, each))]
+            bodies = [" ".join(filter(None, map(self._symbol, each))) or '""' for each in live]
+            lines.append(f"{self._names[rule]} ::= {' | '.join(bodies)}\n")
         return "".join(lines)
-
-    def _can(self, symbols: Symbols) -> bool:
-        return all(rule in self._live for rule, is_needed in _references(symbols) if is_needed)
 
     def _symbol(self, symbol: Symbol) -> str:
         if isinstance(symbol, Rule):
@@ -94,7 +88,7 @@ class _Writer:
         if isinstance(symbol, TokenSymbol):
             return self._token_form.format(symbol.id)
         if isinstance(symbol, Repeat):
-            return self._repeat(symbol.symbol, symbol.least, symbol.most) if self._can((symbol.symbol,)) else ""
+            return self._repeat(symbol.symbol, symbol.least, symbol.most) if is_live(symbol.symbol) else ""
         return symbol and _quoted(symbol)
 
     def _repeat(self, symbol: Symbol, least: int, most: int | None) -> str:
@@ -104,18 +98,14 @@ class _Writer:
         if max(least, most or 0) <= _MAX_COUNT:
             count = {(0, None): "*", (1, None): "+", (0, 1): "?"}.get((least, most), f"{{{least},{most or ''}}}")
             return self._symbol(symbol) + count
-        block = self._new(Rule("block", [(Repeat(symbol, _MAX_COUNT, _MAX_COUNT),)]))
+        block = Rule("block", [(Repeat(symbol, _MAX_COUNT, _MAX_COUNT),)])
         blocks, rest = divmod(least or most or 0, _MAX_COUNT)
         if least:
             more = None if most is None else most - least
-            ways = [(Repeat(block, blocks, blocks), Repeat(symbol, rest, rest), Repeat(symbol, 0, more))]
-            return self._symbol(self._new(Rule("many", ways)))
+            ways: list[Symbols] = [(Repeat(block, blocks, blocks), Repeat(symbol, rest, rest), Repeat(symbol, 0, more))]
+            return self._symbol(Rule("many", ways))
         fewer = (Repeat(block, 0, blocks - 1), Repeat(symbol, 0, _MAX_COUNT - 1))
-        return self._symbol(self._new(Rule("many", [fewer, (Repeat(block, blocks, blocks), Repeat(symbol, 0, rest))])))
-
-    def _new(self, rule: Rule) -> Rule:
-        self._live.add(rule)
-        return rule
+        return self._symbol(Rule("many", [fewer, (Repeat(block, blocks, blocks), Repeat(symbol, 0, rest))]))
 
 
 def _quoted(text: str) -> str:

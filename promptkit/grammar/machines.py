@@ -12,6 +12,8 @@ AT_START = "\ud800"
 
 Move = tuple[int, int, Any]
 """The first and last code point of a range, and the state that it leads to."""
+Length = tuple[int, int | None]
+"""The least and the most characters."""
 
 
 class Unenforceable(Exception):
@@ -26,27 +28,35 @@ class Machine(NamedTuple):
     accepts: Callable[[Any], bool]
 
 
-def to_rule(name: str, machine: Machine, limit: int, budget: Budget, spell: Callable[[Ranges], Symbol] = Chars) -> Rule:
-    """One rule for each state, of which there may be `limit`. `spell` says how characters are written."""
-    rules = {machine.start: Rule(name)}
-    pending = [machine.start]
-    while pending:
-        state = pending.pop()
+def to_rule(
+    machine: Machine, limit: int, budget: Budget, spell: Callable[[Ranges], Symbol] = Chars, length: Length = (0, None)
+) -> Rule:
+    """One rule for each state and length still to come, of which there may be `limit`. `spell` writes characters."""
+
+    @cache
+    def steps(state: Any) -> list[tuple[Symbol, Any]]:
         targets: dict[Any, list[tuple[int, int]]] = {}
-        moves = machine.moves(state)
-        for low, high, target in moves:
+        for low, high, target in (moves := machine.moves(state)):
             targets.setdefault(target, []).append((low, high))
-        budget.spend(len(moves) + 4 * len(targets))
-        for target, ranges in targets.items():
-            if target not in rules:
-                rules[target] = Rule(name)
-                pending.append(target)
-            rules[state].alternatives.append((spell(merged(ranges)), rules[target]))
-        if machine.accepts(state):
-            rules[state].alternatives.append(())
+        budget.spend(len(moves) + 2 * len(targets))
+        return [(spell(merged(ranges)), target) for target, ranges in targets.items()]
+
+    rules = {(machine.start, length): Rule("text")}
+    pending = list(rules.items())
+    while pending:
+        (state, (least, most)), rule = pending.pop()
+        left = (max(least - 1, 0), most and most - 1)
+        for symbol, target in () if most == 0 else steps(state):
+            if (following := rules.get((target, left))) is None:
+                following = rules[target, left] = Rule("text")
+                pending.append(((target, left), following))
+            rule.alternatives.append((symbol, following))
+        budget.spend(2 * len(rule.alternatives))
+        if not least and machine.accepts(state):
+            rule.alternatives.append(())
         if len(rules) > limit:
             raise Unenforceable("it needs too many rules")
-    return rules[machine.start]
+    return rules[machine.start, length]
 
 
 def both(one: Machine, other: Machine) -> Machine:
@@ -66,14 +76,6 @@ def both(one: Machine, other: Machine) -> Machine:
         return found
 
     return Machine((one.start, other.start), moves, lambda state: one.accepts(state[0]) and other.accepts(state[1]))
-
-
-def of_length(least: int, most: int | None) -> Machine:
-    def moves(count: int) -> list[Move]:
-        following = min(count + 1, least) if most is None else count + 1
-        return [] if count == most else [(low, high, following) for low, high in EVERYTHING]
-
-    return Machine(0, moves, lambda count: count >= least)
 
 
 def avoiding(words: Collection[str]) -> Machine:

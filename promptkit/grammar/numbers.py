@@ -40,7 +40,7 @@ def inside(bound: float, direction: int, is_integer: bool) -> Fraction:
     return exact(math.nextafter(bound, direction * math.inf))
 
 
-def bounded(low: Fraction | None, high: Fraction | None, steps: list[Fraction], budget: Budget) -> Rule:
+def bounded(low: Fraction | None, high: Fraction | None, steps: tuple[Fraction, ...], budget: Budget) -> Rule:
     """The numbers from `low` to `high` that are multiples of all the `steps`, written with no exponent."""
     places = [next((n for n in range(_DECIMALS) if (step * 10**n).denominator == 1), _DECIMALS) for step in steps]
     decimals = min(places, default=_DECIMALS)
@@ -83,4 +83,4 @@ def _unsigned(least: int, most: int, decimals: int, modulus: int, budget: Budget
             return False
         return not rest.low.strip("0") and rest.remainder * 10 ** len(rest.low) % modulus == 0
 
-    return to_rule("digits", Machine(None, moves, accepts), _MAX_STATES, budget)
+    return to_rule(Machine(None, moves, accepts), _MAX_STATES, budget)

@@ -1,13 +1,16 @@
 """Grammars as data: a graph of rules, and what is left of one after a given start."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 from promptkit.errors import MessageError
 from promptkit.stopping import CHECKPOINT
 
 Ranges = tuple[tuple[int, int], ...]
 """Code points, as ascending ranges with both ends included."""
+
+Result = TypeVar("Result")
 
 _MAX_STEPS = 500_000
 
@@ -35,14 +38,14 @@ class Repeat:
     most: int | None = None
 
 
+@dataclass(eq=False, repr=False, slots=True)
 class Rule:
     """Any one of its alternatives. With none it matches nothing, and whatever needs it is left out."""
 
-    __slots__ = ("alternatives", "name")
-
-    def __init__(self, name: str, alternatives: Iterable["Symbols"] = ()) -> None:
-        self.name = name
-        self.alternatives = list(alternatives)
+    name: str
+    alternatives: list["Symbols"] = field(default_factory=list)
+    is_live: bool | None = None
+    """Whether it matches any text, once `gbnf.is_live` has been asked. It must not change after that."""
 
 
 Symbol = str | Chars | TokenSymbol | Repeat | Rule
@@ -56,6 +59,14 @@ class Budget:
         self._left = _MAX_STEPS
         self.place = "tools"
         """What is being compiled, and takes the blame."""
+        self._made: dict[Hashable, Any] = {}
+
+    def once(self, make: Callable[..., Result], *arguments: Hashable) -> Result:
+        """`make(*arguments, budget)`. Tools repeat a few constraints, which then share their rules and their cost."""
+        if (make, arguments) not in self._made:
+            self._made[make, arguments] = make(*arguments, self)
+        made: Result = self._made[make, arguments]
+        return made
 
     def spend(self, steps: int) -> None:
         CHECKPOINT.get()()
@@ -131,7 +142,7 @@ def after(rule: Rule, start: Iterable[str | TokenSymbol], budget: Budget) -> Rul
             known[rests, unit] = tuple(dict.fromkeys(_taking(unit, _unfolded(rests, budget))))
         if not (rests := known[rests, unit]):
             break
-    return Rule("rest", rests)
+    return Rule("rest", list(rests))
 
 
 def matches(rule: Rule, text: str, budget: Budget) -> bool:

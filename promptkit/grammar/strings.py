@@ -2,13 +2,13 @@
 
 import html
 import re
-from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial, reduce
+from functools import cached_property, lru_cache, partial, reduce
 from typing import Literal
 
 from promptkit.grammar.expressions import matching
-from promptkit.grammar.machines import AT_START, EVERYTHING, Machine, Unenforceable, avoiding, both, of_length, to_rule
+from promptkit.grammar.machines import AT_START, EVERYTHING, Machine, Unenforceable, avoiding, both, to_rule
 from promptkit.grammar.rules import (
     Budget,
     Chars,
@@ -30,6 +30,7 @@ Escapes = Literal["json", "python", "html", "none"]
 _MAX_STATES = 4000
 _FEW_STATES = 300
 _CONTROLS = {chr(code): f"\\u{code:04x}" for code in range(0x20)}
+_ENTITIES = {char: html.escape(char) for char in "&<>"}
 _BACKSLASHED = {"\\": "\\\\", "\n": r"\n", "\r": r"\r", "\t": r"\t", "\b": r"\b", "\f": r"\f"}
 
 _HEX = chars("09", "af", "AF")
@@ -62,17 +63,15 @@ class Quoting:
         """What stands between the quotes, or None if `text` cannot be written."""
         if LONE_SURROGATE.search(text) or (self.pattern and not re.fullmatch(self.pattern, text)):
             return None
-        written = text.translate(str.maketrans(self._replacements))
+        written = text.translate(self._replacements)
         squeezed = AT_START + "".join(written.split())
         return None if "\0" in written or any(word in squeezed or word in written for word in self.ends) else written
 
-    @property
-    def _replacements(self) -> dict[str, str]:
-        if self.escapes == "html":
-            return {char: html.escape(char) for char in "&<>"}
-        if self.escapes == "none":
-            return {}
-        return _CONTROLS | _BACKSLASHED | {quote: f"\\{quote}" for quote in self.closer if isinstance(quote, str)}
+    @cached_property
+    def _replacements(self) -> dict[int, str]:
+        quotes = {quote: f"\\{quote}" for quote in self.closer if isinstance(quote, str)}
+        written = {"html": _ENTITIES, "none": {}}.get(self.escapes, _CONTROLS | _BACKSLASHED | quotes)
+        return {ord(char): text for char, text in written.items()}
 
     def around(self, inner: Symbol) -> Symbols:
         return (*self.opener, inner, *self.closer)
@@ -84,22 +83,22 @@ def any_text(quoting: Quoting) -> Rule:
     machine = avoiding(quoting.ends | quoting.tokens)
     if quoting.pattern:
         machine = both(matching(quoting.pattern, Budget()), machine)
-    return to_rule("text", machine, _MAX_STATES, Budget(), partial(_spell, quoting, True))
+    return to_rule(machine, _MAX_STATES, Budget(), partial(_spell, quoting, True))
 
 
 def constrained(
-    quoting: Quoting, machines: Sequence[Machine], least: int, most: int | None, budget: Budget, narrow: bool
-) -> Rule:
+    quoting: Quoting, machines: tuple[Machine, ...], least: int, most: int | None, narrow: bool, budget: Budget
+) -> Rule | None:
     """What may stand between the quotes of a string that all `machines` accept, with a length in bounds.
 
-    Counting and watching for a word multiply the states. With `narrow`, a long string that could not otherwise be had
-    goes without the first letters of the words that end it.
+    It is None if that needs too many rules: counting and watching for a word multiply the states. With `narrow`, a
+    long string that could not otherwise be had goes without the first letters of the words that end it.
     """
     if most is not None and least > most:
         return Rule("nothing")
     spell = partial(_spell, quoting, not machines)
     if quoting.pattern:
-        machines = [*machines, matching(quoting.pattern, budget)]
+        machines = (*machines, budget.once(matching, quoting.pattern))
     bars = frozenset(token[:2] for token in quoting.tokens if token[:2] in ("<|", "<｜"))  # text seldom holds these
     attempts = [(quoting.ends | tokens, _FEW_STATES) for tokens in (quoting.tokens, bars) if tokens]
     attempts.append((quoting.ends, _MAX_STATES))
@@ -110,12 +109,9 @@ def constrained(
             allowed = without(EVERYTHING, ranges_of(*words))
             return Rule("text", [(Repeat(spell(allowed), least, most),)])
         if machines or (most or least) * len({word[:at] for word in words for at in range(len(word))}) <= limit:
-            try:
-                machine = reduce(both, [*machines, of_length(least, most), avoiding(words)])
-                return to_rule("text", machine, limit, budget, spell)
-            except Unenforceable:
-                continue
-    raise Unenforceable("it needs too many rules")
+            with suppress(Unenforceable):
+                return to_rule(reduce(both, [*machines, avoiding(words)]), limit, budget, spell, (least, most))
+    return None
 
 
 def within_json_string(root: Rule) -> Rule:
@@ -148,10 +144,10 @@ def _cut(word: str, size: int) -> str:
 def _spell(quoting: Quoting, is_free: bool, ranges: Ranges) -> Symbol:
     """The ways to write a character of `ranges`. In a string that `is_free` of patterns, any escape may stand."""
     replacements = quoting._replacements
-    plain = without(ranges, ranges_of("\0", *replacements))
+    plain = without(ranges, ranges_of("\0", *map(chr, replacements)))
     ways: list[Symbols] = [(Chars(plain),)] if plain else []
     if not is_free:
-        if escaped := [written for char, written in replacements.items() if holds(ranges, char)]:
+        if escaped := [written for code, written in replacements.items() if holds(ranges, chr(code))]:
             ways.append((one_of(escaped),))
     elif replacements and holds(ranges, "\U0010ffff"):  # the move for all the characters that mean nothing special
         ways.append((_ANY_ESCAPE[quoting.escapes],))

@@ -52,7 +52,6 @@ class _Values:
         self._schema, self._budget, self._keeps_order = schema, schema.budget, keeps_order
         self._known: dict[tuple[tuple[Clause, ...], Notation, str | None], Rule] = {}
         self._typed = cache(self._of_type)
-        self._number = cache(self._new_number)
 
     def value(self, nodes: Nodes, notation: Notation, only: str | None = None) -> Rule:
         """The values that meet all of `nodes`, or `only` those of one type."""
@@ -109,7 +108,7 @@ class _Values:
             values += self._allowed(clause, "integer")
         self._budget.spend(sum(4 + len(str(value)) // 8 for value in values))
         if values and any(map(clause.each, KEYWORDS["number" if kind == "integer" else kind])):
-            others = Rule("others", self._unlisted(clause, kind, _PLAIN_JSON, _PLAIN_JSON.strings))
+            others = Rule("others", [*self._unlisted(clause, kind, _PLAIN_JSON, _PLAIN_JSON.strings)])
             texts = (json.dumps(int(value) if kind == "integer" else value, ensure_ascii=False) for value in values)
             return [value for value, text in zip(values, texts, strict=True) if matches(others, text, self._budget)]
         return values
@@ -121,44 +120,43 @@ class _Values:
         machines = [(node, machine) for node, pattern in patterns if (machine := self._matching(node, pattern))]
         least, most = clause.counts("minLength", "maxLength")
         while machines or given or least or most is not None:
-            try:
-                wanted = [*given, *(machine for _, machine in machines)]
-                return constrained(quoting, wanted, least, most, self._budget, self._schema.strict)
-            except Unenforceable as reason:
-                if is_spare or not (machines or least or most is not None):
-                    return Rule("nothing")
-                if most is not None:
-                    culprit, most = clause.each("maxLength")[0], None
-                elif least:
-                    culprit, least = clause.each("minLength")[0], 0
-                else:
-                    culprit, _ = machines.pop()
-                self._schema.give_up(culprit, str(reason))
+            wanted = (*given, *(machine for _, machine in machines))
+            if rule := self._budget.once(constrained, quoting, wanted, least, most, self._schema.strict):
+                return rule
+            if is_spare or not (machines or least or most is not None):
+                return Rule("nothing")
+            if most is not None:
+                culprit, most = clause.each("maxLength")[0], None
+            elif least:
+                culprit, least = clause.each("minLength")[0], 0
+            else:
+                culprit, _ = machines.pop()
+            self._schema.give_up(culprit, "it needs too many rules")
         return any_text(quoting)
 
     def _matching(self, node: Node, pattern: str) -> Machine | None:
         try:
-            return matching(pattern, self._budget)
+            return self._budget.once(matching, pattern)
         except re.error as error:
             raise node.error(f"is not a regular expression: {error}.") from None
         except Unenforceable as reason:
             self._schema.give_up(node, str(reason))
             return None
 
-    def _new_number(self, clause: Clause, is_integer: bool) -> Rule:
+    def _number(self, clause: Clause, is_integer: bool) -> Rule:
         low = max(_bounds(clause, "minimum", "exclusiveMinimum", 1, is_integer), default=None)
         high = min(_bounds(clause, "maximum", "exclusiveMaximum", -1, is_integer), default=None)
-        whole = [Fraction(1)] if is_integer else []
+        whole = (Fraction(1),) if is_integer else ()
         if steps := clause.each("multipleOf"):
             if bad := next((step for step in steps if step.number() <= 0), None):
                 raise bad.error(f"must be above 0, not {bad.value}.")
             try:
-                return numbers.bounded(low, high, whole + [numbers.exact(step.value) for step in steps], self._budget)
+                return self._budget.once(numbers.bounded, low, high, (*whole, *(numbers.exact(s.value) for s in steps)))
             except Unenforceable as reason:
                 self._schema.give_up(steps[0], str(reason))
         if low is None and high is None:
             return numbers.INTEGER if is_integer else numbers.NUMBER
-        return numbers.bounded(low, high, whole, self._budget)
+        return self._budget.once(numbers.bounded, low, high, whole)
 
     def _array(self, clause: Clause, framing: Framing) -> tuple[Rule, bool]:
         """The items, if there are any, and whether there may be none."""

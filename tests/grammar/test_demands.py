@@ -254,3 +254,20 @@ def test_xgrammar_reads_its_dialect(name):
         text = case.grammar(response_format={"type": "json_schema", "schema": schema}, dialect="xgrammar")
         valid = list(filter(jsonschema.Draft202012Validator(schema).is_valid, values))
         assert [v for v in values if accepts(text, case.engine.encode(json.dumps(v, ensure_ascii=False)))] == valid
+
+
+@pytest.mark.parametrize("name", ["Qwen3-0.6B", "Qwen3-Coder"])
+def test_tools_that_repeat_a_constraint_share_its_rules(name):
+    builder, _ = fitted(material.template(name))
+    schema = record(title={"type": "string", "maxLength": 64}, due={"type": "string", "format": "date-time"})
+    one, many = (
+        builder.grammar(builder.build_prompt(HI, tools=[function(schema, f"f{n}") for n in range(count)]))
+        for count in (1, 40)
+    )
+    assert len(many) < 2 * len(one)
+
+
+def test_no_grammar_is_remembered_with_plans_off():
+    builder, _ = fitted(material.template("Qwen3-0.6B"), plans=False)
+    first, second = (builder.grammar(builder.build_prompt(HI, tools=TOOLS)) for _ in range(2))
+    assert first == second and first is not second
