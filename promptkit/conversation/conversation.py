@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any, Self, SupportsFloat, cast
 
 from promptkit.conversation.bridge import bridge, stand_in
-from promptkit.conversation.context import Context
 from promptkit.conversation.history import (
     ConversationHistory,
     ConversationState,
@@ -29,6 +28,7 @@ from promptkit.prompt.chat_model import ChatModel
 from promptkit.prompt.fitting import build_within_budget
 from promptkit.prompt.prompt import Prompt
 from promptkit.prompt.record import PromptRecord
+from promptkit.render.context import Context
 from promptkit.reply.parser import ReplyParser
 from promptkit.reply.results import Reply
 from promptkit.request.messages import Request, read_request

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from promptkit.conversation.context import Context
 from promptkit.guard import join
 from promptkit.messages import Json, Message
 from promptkit.notes import Note, message_index
 from promptkit.prompt.data import PromptData
+from promptkit.render.context import Context
 from promptkit.render.prefill import is_in_reasoning, reasoning_of, with_block_read
 from promptkit.reply.syntax import ReplySyntax
 from promptkit.request.messages import Request

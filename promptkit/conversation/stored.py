@@ -6,13 +6,13 @@ from typing import Annotated, Any, cast
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, NonNegativeInt, ValidationError
 
-from promptkit.conversation.context import Context
 from promptkit.conversation.history import ConversationHistory, ConversationState, SampledTurn
 from promptkit.errors import MessageError
 from promptkit.guard.policy import restore_trust, stored_trust
 from promptkit.messages import ASSISTANT_ROLES, Json
 from promptkit.notes import Note
 from promptkit.prompt.chat_model import ChatModel
+from promptkit.render.context import Context
 from promptkit.request.options import BuildRequest, Options
 from promptkit.request.schema import first_fault
 from promptkit.request.values import read_value
