@@ -1,4 +1,4 @@
-"""The few messages that are rendered to learn what follows a sampled turn, however long the chat has grown.
+"""The few messages that are rendered to learn how a chat goes on, however long it has grown.
 
 A round is an assistant's message and all up to the next. Old rounds are left out, but only once a trial has shown
 that the template writes the same without them. So one that numbers its turns, or obeys a `/no_think` from long ago,
@@ -14,6 +14,8 @@ from promptkit.render import probes as p
 from promptkit.render.renderer import Renderer
 from promptkit.request.messages import Request
 
+_ROUNDS_AT_A_TIME = 4
+"""A trial costs two renders, and so waits until it can save that many rounds."""
 _MAX_NEEDED_ROUNDS = 8
 """A template that has needed so many needs them all, and further trials would only cost time."""
 
@@ -40,16 +42,23 @@ class Context:
             elif role in USER_ROLES:
                 last_asked = rounds[-1]
             rounds[-1].append(index)
-        old = [each for each in rounds[1:-1] if each is not last_asked and each[0] not in self.needed]
-        if not old:
+        old = [each for each in rounds[1:-1] if each is not last_asked]
+        untried = [each for each in old if each[0] not in self.needed]
+        if len(untried) < _ROUNDS_AT_A_TIME:
             return self
-        left_out = set(chain.from_iterable(old))
-        rest = tuple(index for index in self.indices if index not in left_out)
-        sequel = _sequel(renderer, any(_has_image(request.messages[index]) for index in left_out))
+        sequel = _sequel(renderer, any(_has_image(request.messages[index]) for index in chain(*old)))
         with_all = _text_of_sequel(renderer, request, self.indices, sequel)
-        if with_all and with_all == _text_of_sequel(renderer, request, rest, sequel):
+
+        def without(indices: tuple[int, ...], left_out: set[int]) -> tuple[int, ...] | None:
+            rest = tuple(index for index in indices if index not in left_out)
+            return rest if with_all and with_all == _text_of_sequel(renderer, request, rest, sequel) else None
+
+        if rest := without(self.indices, set(chain(*untried))):
             return Context(rest, self.needed)
-        return Context(self.indices, self.needed | {each[0] for each in old})
+        rest = self.indices
+        for each in old:  # a new switch may have made an earlier one needless
+            rest = without(rest, set(each)) or rest
+        return Context(rest, frozenset(each[0] for each in old).intersection(rest))
 
 
 def _sequel(renderer: Renderer, with_image: bool) -> list[Message]:
