@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 from itertools import pairwise
-from typing import Annotated, Any, cast
+from typing import Annotated, Any, TypeVar, cast
 
-from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, NonNegativeInt, ValidationError
+from pydantic import BaseModel, ConfigDict, FiniteFloat, NonNegativeInt, Strict, ValidationError
 
 from promptkit.conversation.history import ConversationHistory, ConversationState, SampledTurn
 from promptkit.errors import MessageError
@@ -18,19 +18,17 @@ from promptkit.request.schema import first_fault
 from promptkit.request.values import read_value
 from promptkit.segments import Injection
 
+Item = TypeVar("Item")
+
 _VERSIONS = (1, 2)
 """Version 2 adds `unsampled`. It is written only where there is any, since a reader of 1 would train on those ids."""
-_StoredSpan = Annotated[list[NonNegativeInt], Field(min_length=2, max_length=2)]
+_Listed = Annotated[tuple[Item, ...], Strict(False)]
+"""A tuple, which JSON has as a list."""
+_StoredSpan = Annotated[tuple[NonNegativeInt, NonNegativeInt], Strict(False)]
 
 
 class _Strict(BaseModel):
     model_config = ConfigDict(strict=True)
-
-
-class _StoredTurn(_Strict):
-    message: int
-    start: int
-    end: int
 
 
 class _OpenTurn(_Strict):
@@ -56,16 +54,16 @@ class _Stored(_Strict):
     trusted: list[Any]
     ids: list[NonNegativeInt]
     logprobs: list[FiniteFloat | None]
-    turns: list[_StoredTurn]
+    turns: _Listed[SampledTurn]
     open_turn: _OpenTurn | None = None
     injections: list[_StoredInjection]
     notes: list[str]
     note_codes: list[_NoteCode] | None = None
     """One for each note, unless none of them has a code."""
-    dropped: list[NonNegativeInt]
-    images: list[_StoredSpan]
-    unsampled: list[_StoredSpan] = []
-    context: list[NonNegativeInt]
+    dropped: _Listed[NonNegativeInt]
+    images: _Listed[_StoredSpan]
+    unsampled: _Listed[_StoredSpan] = ()
+    context: _Listed[NonNegativeInt]
     needed: list[NonNegativeInt]
 
 
@@ -106,14 +104,14 @@ def read_state(model: ChatModel, given: Any) -> tuple[ConversationState, BuildRe
     history = ConversationHistory(
         options,
         request.given,
-        Context(tuple(stored.context), frozenset(stored.needed)),
+        Context(stored.context, frozenset(stored.needed)),
         length,
-        tuple(SampledTurn(turn.message, turn.start, turn.end) for turn in stored.turns),
+        stored.turns,
         tuple(Injection(each.token, each.message) for each in stored.injections),
         _read_notes(stored),
-        tuple(stored.dropped),
-        tuple((start, end) for start, end in stored.images),
-        tuple((start, end) for start, end in stored.unsampled),
+        stored.dropped,
+        stored.images,
+        stored.unsampled,
     )
     _check_messages(history, request)
     _check_ids(history, stored, model.codec.lexicon.size)
