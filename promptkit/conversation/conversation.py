@@ -16,7 +16,7 @@ from promptkit.conversation.history import (
     options_of,
 )
 from promptkit.conversation.transcript import Transcript, text_of
-from promptkit.conversation.unsampled import closing_ids, encode_text, refuse_steering
+from promptkit.conversation.turn import OpenTurn, encode_text, neutral_ids
 from promptkit.errors import MessageError, PromptTooLongError
 from promptkit.guard import read_flag
 from promptkit.guard.policy import without_trust_in_assistants
@@ -29,7 +29,6 @@ from promptkit.prompt.fitting import build_within_budget
 from promptkit.prompt.prompt import Prompt
 from promptkit.prompt.record import PromptRecord
 from promptkit.render.context import Context
-from promptkit.reply.parser import ReplyParser
 from promptkit.reply.results import Reply
 from promptkit.request.messages import Request, read_request
 from promptkit.request.options import BuildRequest, Options
@@ -47,9 +46,7 @@ class Conversation:
         """`request` has a stand-in for each sampled turn."""
         self._model, self._request, self._prompt = model, request, prompt
         self._history, self._ids, self._logprobs, self._repair = state.history, state.ids, state.logprobs, state.repair
-        self._parser: ReplyParser | None = None
-        self._said: Message | None = None
-        """The current turn, once it has ended."""
+        self._turn: OpenTurn | None = None
 
     @property
     def ids(self) -> list[int]:
@@ -103,7 +100,7 @@ class Conversation:
         """
         new = list(map(token_id, ids))
         scores = [None] * len(new) if logprobs is None else _read_logprobs(logprobs, len(new))
-        return self._append(new, scores, read_flag("repair", repair))
+        return self._append(new, new, scores, read_flag("repair", repair))
 
     def add_text(self, text: str) -> Reply:
         """Appends text that the model did not sample to the current turn, and returns the turn so far.
@@ -112,9 +109,8 @@ class Conversation:
         """
         history, start = self._history, len(self._ids)
         added = encode_text(self._model, self._request, text, len(history.messages) - self._request.leave_open)
-        refuse_steering(self._prompt, self._ids[history.length :], added)
         new = added.ids_from(0)
-        reply = self._append(new, [None] * len(new), bool(self._repair))
+        reply = self._append(new, neutral_ids(added), [None] * len(new), bool(self._repair))
         self._history = replace(
             history,
             unsampled=(*history.unsampled, (start, len(self._ids))),
@@ -123,18 +119,11 @@ class Conversation:
         )
         return reply
 
-    def _append(self, new: list[int], scores: Sequence[float | None], repair: bool) -> Reply:
-        last = self._ids[max(self._history.length, len(self._ids) - 1) :]
-        if not self._model.end_ids.isdisjoint((last + new)[:-1]):
-            self._check_goes_on(self._ids[self._history.length :] + new)
-        parser = self._parser_for(repair)
-        for token in new:
-            parser.push(token)
+    def _append(self, new: list[int], neutral: list[int], scores: Sequence[float | None], repair: bool) -> Reply:
+        reply = self._turn_with(repair).add(new, neutral)
         self._ids += new
         self._logprobs += scores
-        reply = parser.preview()
-        # Taken now, since the caller may change the reply's arguments.
-        self._said = _message_of(reply) if parser.done else None
+        self._repair = repair
         return reply
 
     def add_messages(self, messages: Sequence[Any]) -> None:
@@ -162,8 +151,8 @@ class Conversation:
         )
         context = history.context.continued(index, len(request.messages)).shortened(renderer, request)
         data = pipeline.build(model, request, context.indices)
-        turn = self._ids[history.length :]
-        new = bridge(data, index, turn, closing_ids(model, self._prompt, self._parser_for(self._repair), turn))
+        turn = self._turn_with(self._repair)
+        new = bridge(data, index, turn.ids, turn.closing_ids())
         length = len(self._ids) + len(new)
         if request.max_tokens is not None and length > request.max_tokens:
             raise PromptTooLongError(
@@ -191,14 +180,12 @@ class Conversation:
         self._logprobs += [None] * len(new)
         text, start = (self._prompt.text, history.length) if history.turns else ("", 0)
         self._prompt = Transcript(data, self._history, self._ids, text + text_of(model, self._ids[start:]))
-        self._request, self._repair, self._parser, self._said = request, None, None, None
+        self._request, self._repair, self._turn = request, None, None
 
     def fork(self) -> Self:
         """An independent conversation that has come this far. It shares the builder, and copies only the ids."""
         state = ConversationState(self._history, self._ids.copy(), self._logprobs.copy(), self._repair)
-        forked = type(self)(self._model, state, self._request, self._prompt)
-        forked._said = self._said
-        return forked
+        return type(self)(self._model, state, self._request, self._prompt)
 
     def restart(self, messages: Sequence[Any]) -> "Conversation":
         """A new conversation whose prompt is this one's messages and then `messages`, all rendered afresh.
@@ -226,33 +213,17 @@ class Conversation:
     def __repr__(self) -> str:
         return f"<Conversation, {len(self._ids)} ids, {len(self.turn_spans)} sampled turns>"
 
-    def _check_goes_on(self, sampled: list[int]) -> None:
-        """Refuses ids after an end token, but for a call, which some models write after their answer's."""
-        parser = replies.reply_parser(self._model, self._prompt, ())
-        ends_in_eog = sampled[-1] in self._model.end_ids
-        for token in sampled[:-1] if ends_in_eog else sampled:
-            parser.push(token)
-        if parser.done or (ends_in_eog and sampled[-2] in self._model.end_ids):
-            raise MessageError(
-                "These ids go on past an end-of-generation token.",
-                "Stop sampling at builder.eog_ids.",
-                code="ids_past_end",
-            )
-
-    def _parser_for(self, repair: bool) -> ReplyParser:
-        """The current turn's parser. One cannot be copied, so a fork reads its turn again."""
-        if self._parser is None or repair != self._repair:
-            parser = replies.reply_parser(self._model, self._prompt, (), repair=repair)
-            for token in self._ids[self._history.length :]:
-                parser.push(token)
-            self._parser, self._repair = parser, repair
-        return self._parser
+    def _turn_with(self, repair: bool) -> OpenTurn:
+        """The current turn. Its parser cannot be copied, so a fork reads it again."""
+        if self._turn is None or self._turn.repair != repair:
+            self._turn = OpenTurn(self._model, self._prompt, self._ids[self._history.length :], repair)
+        return self._turn
 
     def _messages(self) -> list[Message]:
         messages = self._history.messages
         if self._repair is None:
             return messages
-        said = self._said or _message_of(self._parser_for(self._repair).preview())
+        said = self._turn_with(self._repair).message
         if not self._request.leave_open:
             return [*messages, said]
         return [*messages[:-1], after_prefill(self._request, said, replies.syntax_for(self._model, self._prompt).reply)]
@@ -300,11 +271,6 @@ def restore(model: ChatModel, given: Mapping[str, Any]) -> Conversation:
     if not starts and data.ids == before:
         return Conversation(model, state, request, data)
     return Conversation(model, state, request, Transcript(data, history, state.ids, text_of(model, before)))
-
-
-def _message_of(reply: Reply) -> Message:
-    message = reply.to_message()
-    return cast(Message, message | {"content": message["content"] or ""})
 
 
 def _read_logprobs(given: Iterable[SupportsFloat], count: int) -> list[float | None]:

@@ -30,7 +30,7 @@ CALLERS = {
     "without_trust_in_assistants": {"conversation/conversation.py"},
     "restore_trust": {"conversation/stored.py"},
     "gate.token": {
-        "conversation/unsampled.py",
+        "conversation/turn.py",
         "prompt/pipeline.py",
         "training/turn_writer.py",
         "conversation/transcript.py",
