@@ -1,8 +1,6 @@
 """Dividing the text of a reply into reasoning, content and calls."""
 
-from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 
 from promptkit.mentions import Code
 from promptkit.reply.calls.reader import Tools
@@ -71,8 +69,7 @@ class BlockReader:
         if self._pause and self._runs and self._pause in text:  # a turn pauses only once
             text, self.has_stopped = text.partition(self._pause)[0] + END, True
         try:
-            if text:
-                self.cursor.add(text)
+            if text and self.cursor.add(text):
                 next(self._reading, None)
         except Stopped:
             self.has_stopped = True
@@ -91,13 +88,13 @@ class BlockReader:
         with suppress(Stopped):
             if self._sections and calls and cursor.taken is not None and channel is writer.content:
                 if self._sections.is_text_if_cut_off(held):
-                    self._write(channel, taken + rest, end=end)
+                    self._write(taken + rest, channel, end)
                 else:
                     channel.mark()
                     if held and not any(each.pattern.match(held, partial=True) for each in calls.closer.options):
                         writer.refuse(patterns.spell(held), _CUT_OFF)
             elif not self.is_paused:
-                self._write(channel, taken, patterns.spell)
+                self._write(taken, channel, spells=True)
                 self._cut_marker(writer, channel, rest, end)
             writer.content.finish()
 
@@ -112,29 +109,29 @@ class BlockReader:
         of_calls = [each for each in begun if calls and each in calls.marked]
         is_example = self.cursor.scouting or self.channel.code.start is not None
         if is_example and not self._mentions.awaits_code_end:
-            self._write(channel, rest, patterns.spell, end)
+            self._write(rest, channel, end, spells=True)
         elif is_evident and len(of_calls) == len(begun) and not channel.is_reasoning:
             writer.refuse(patterns.spell(held), _CUT_OFF)
             channel.mark()
         elif whole and not of_calls:  # a switch, which only waited for a sign that it is no mention
             writer.content.mark()
             opens_reasoning = any(each in patterns.reasoning_opens.options for each in begun)
-            self._write(writer.reasoning if opens_reasoning else writer.content, held[whole.end() :], end=end)
+            self._write(held[whole.end() :], writer.reasoning if opens_reasoning else writer.content, end)
         elif not (begun and LONE_SURROGATE.match(held)) or (of_calls and channel.is_reasoning):
-            self._write(channel, rest, end=end)
+            self._write(rest, channel, end)
 
-    def _write(self, channel: Channel, text: str, render: Callable[[str], str] | None = None, end: int = 0) -> None:
+    def _write(self, text: str, channel: Channel | None = None, end: int = 0, spells: bool = False) -> None:
         """Sends text, less what the prompt held of it. `end` is where in the reply it ends, if not at the cursor."""
-        render = render or self._patterns.show
-        if (from_prompt := self._prompt_length - ((end or self.cursor.position) - len(text))) > 0:
-            channel.skip(render(text[:from_prompt]))
-            text = text[from_prompt:]
+        channel, render = channel or self.channel, self._patterns.spell if spells else self._patterns.show
+        if self._prompt_length and (in_prompt := self._prompt_length - (end or self.cursor.position) + len(text)) > 0:
+            channel.skip(render(text[:in_prompt]))
+            text = text[in_prompt:]
         if text:
             channel.write(text if text.isascii() else render(text))
 
     def _keep(self, found: Found, is_mention: bool = True) -> None:
         """Takes a marker as text. A mention shows even if decoding hides its token."""
-        self._write(self.channel, self.cursor.take(len(found[1][0])), self._patterns.spell if is_mention else None)
+        self._write(self.cursor.take(len(found[1][0])), spells=is_mention)
 
     def _read_turn(self, starts_in_reasoning: bool) -> Reading[None]:
         patterns, cursor, calls, content = self._patterns, self.cursor, self._patterns.calls, self.writer.content
@@ -168,7 +165,7 @@ class BlockReader:
     def _read_content(self) -> Reading[Found | None]:
         """Reads content up to the marker that ends it, which is returned."""
         patterns, cursor, content = self._patterns, self.cursor, self.writer.content
-        while found := (yield from cursor.until(patterns.in_content, partial(self._write, content))):
+        while found := (yield from cursor.until(patterns.in_content, self._write)):
             if found[0] is patterns.any_token:
                 self._keep(found, (yield from self._mentions.is_text(found, content.code)))
             elif (yield from self._is_text(found)):
@@ -223,7 +220,7 @@ class BlockReader:
         text = yield from reading
         self.cursor.taken = None
         if text:
-            self._write(content, text)
+            self._write(text)
         else:
             content.mark()
         return not text
@@ -233,7 +230,7 @@ class BlockReader:
         self.channel = reasoning = self.writer.reasoning
         reasoning.mark()
         yield from cursor.accept(patterns.reasoning_opens)  # a model may open again what its prompt has opened
-        while found := (yield from cursor.until(patterns.in_reasoning, partial(self._write, reasoning))):
+        while found := (yield from cursor.until(patterns.in_reasoning, self._write)):
             if found[0] is patterns.any_token:
                 self._keep(found, (yield from self._mentions.is_text(found, reasoning.code)))
             elif found[0] in patterns.reasoning_ends:
@@ -267,7 +264,7 @@ class BlockReader:
         draft, cursor.taken = cursor.record, None
         calls_from, lost = self._calls_that_end(draft, is_closed=found is not None) if is_last else (len(draft), [])
         cursor.put_back(draft[calls_from:])
-        self._write(self.writer.reasoning, draft[:calls_from], patterns.spell)
+        self._write(draft[:calls_from], spells=True)
         for raw in lost:
             self.writer.refuse(raw, Malformed("it is within the reasoning", "in_reasoning"))
         return found if calls_from == len(draft) else None

@@ -46,11 +46,9 @@ class Channel:
 
     def write(self, text: str) -> None:
         self._unread.append(text)
-        if self._after_marker:
-            text = text.lstrip("\n")
-        if text and self._lead:
-            text, self._lead = text.removeprefix(self._lead), ""
         if self._after_marker or not self._has_text:  # no stop string matches the space before an answer
+            if text := text.lstrip("\n") if self._after_marker else text:
+                text, self._lead = text.removeprefix(self._lead), ""
             body = text.lstrip()
             space = text[: len(text) - len(body)]
             if space := space.replace("\n", "") if self._after_marker else space:

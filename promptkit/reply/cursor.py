@@ -84,7 +84,8 @@ class Cursor:
 
     def __init__(self, text: str = "") -> None:
         self._text, self._at = text, 0
-        self._has_ended = text.endswith(END)
+        self._run: tuple[SkippableText, Consumer] | None = None
+        """Set while the reading waits within a run."""
         self.position = 0
         self.taken: list[str] | None = None
         """While set, a record of all that is taken."""
@@ -110,12 +111,13 @@ class Cursor:
     def ahead(self, length: int) -> str:
         return "".join([self._text[self._at : self._at + length], *self._arrived])[:length]
 
-    def add(self, text: str) -> None:
+    def add(self, text: str) -> bool:
+        """Takes in more text, and returns whether the reading must be woken. Within a run, it can sleep on."""
         if self.scouting:
-            self.scouting.add(text)
             self._arrived.append(text)
-        else:
-            self._text, self._at, self._has_ended = self._text[self._at :] + text, 0, text[-1:] == END
+            return self.scouting.add(text)
+        self._text, self._at = self._text[self._at :] + text, 0
+        return not self._run or self._ends_run(self._run)
 
     def scout(self, question: Callable[["Cursor"], Reading[bool]]) -> Reading[bool]:
         """Answers a question with a copy that reads ahead. After many long searches in vain, the answer is no."""
@@ -154,13 +156,18 @@ class Cursor:
 
     def run(self, skippable: SkippableText, consume: Consumer = len) -> Reading[str]:
         """Hands over all skippable text, and returns the character after it, which is not taken."""
-        while True:
-            text, start = self._text, self._at
-            if (match := skippable.match(text, start)) and (end := match.end()) > start:
-                consume(self.take(end - start))
-            if rest := self._text[self._at : self._at + 1]:
-                return rest
+        if not self._ends_run(run := (skippable, consume)):
+            self._run = run
             yield
+            self._run = None
+        return self._text[self._at]
+
+    def _ends_run(self, run: tuple[SkippableText, Consumer]) -> bool:
+        """Hands over the skippable text that has arrived, and returns whether anything follows it."""
+        skippable, consume = run
+        if (match := skippable.match(self._text, self._at)) and (length := match.end() - self._at):
+            consume(self.take(length))
+        return self._at < len(self._text)
 
     def after_space(self) -> Reading[str]:
         return self.run(_SPACE)
@@ -169,7 +176,7 @@ class Cursor:
         """Which option the text starts with, after `offset` characters."""
         for option in choice.options:
             while (
-                match := option.pattern.match(self._text, self._at + offset, partial=not self._has_ended)
+                match := option.pattern.match(self._text, self._at + offset, partial=self._text[-1:] != END)
             ) and match.partial:
                 yield
             if match:

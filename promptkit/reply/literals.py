@@ -8,6 +8,7 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from json.encoder import encode_basestring
 from typing import Any
 
 import regex
@@ -58,20 +59,21 @@ class StringSender:
         self._lead, self._trail = padding
         self._held = ""
 
-    def __call__(self, piece: str) -> None:
+    def add(self, piece: str) -> None:
         self._pieces.append(piece)
-        self._held += piece
-        if self._held == self._lead or not self._lead.startswith(self._held):
-            text, self._lead = self._held.removeprefix(self._lead), ""
+        text, self._held = self._held + piece, ""
+        if self._lead:
+            if text != self._lead and self._lead.startswith(text):
+                self._held = text
+                return
+            text, self._lead = text.removeprefix(self._lead), ""
+        if text[-1:] in self._trail:
             cut = unfinished_start(text, self._trail + END)
-            self._held = text[cut:]
-            self._emit(text[:cut])
+            text, self._held = text[:cut], text[cut:]
+        self._send(encode_basestring(self._decode(text))[1:-1])
 
     def finish(self) -> None:
-        self._emit(self._held.removesuffix(self._trail))
-
-    def _emit(self, text: str) -> None:
-        self._send(dumps(self._decode(text))[1:-1])
+        self._send(encode_basestring(self._decode(self._held.removesuffix(self._trail)))[1:-1])
 
 
 class StringReader:
@@ -105,10 +107,10 @@ class StringReader:
         raise Malformed("it ends in the middle of a value")
 
     def consumer(self, pieces: list[str], send: Consumer | None) -> Consumer:
-        return StringSender(pieces, send, self.decode) if send else pieces.append
+        return StringSender(pieces, send, self.decode).add if send else pieces.append
 
     def decode(self, text: str) -> str:
-        return self._spell(_ESCAPE.sub(_unescape, text) if self._has_escapes else text)
+        return self._spell(_ESCAPE.sub(_unescape, text) if self._has_escapes and "\\" in text else text)
 
 
 def python_string(end: Expected, spell: Callable[[str], str]) -> StringReader:

@@ -20,12 +20,15 @@ class StopFilter:
     def __init__(self, stops: Mapping[str, str | None]) -> None:
         """For each text to stop at, `stops` has the caller's own spelling of it, if the caller asked for it."""
         self.stops = stops
+        self._first_characters = {stop[0] for stop in stops}
         self.held = ""
         self.stopped = False
         self.matched: str | None = None
 
     def push(self, text: str, final: bool = False) -> str:
         text = self.held + text
+        if self._first_characters.isdisjoint(text):
+            return text
         found, first, undecided = len(text), "", len(text)
         for stop in self.stops:
             if stop[0] in text:

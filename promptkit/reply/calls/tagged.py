@@ -152,7 +152,7 @@ class TaggedReader:
         """A bare value's text. It reads past the value's end."""
         cursor, patterns, pieces = self._cursor, self._patterns, list[str]()
         sender = StringSender(pieces, send, patterns.spell, padding=patterns.padding) if send else None
-        consume = sender or pieces.append
+        consume = sender.add if sender else pieces.append
         cursor.in_value = True
         while found := (yield from cursor.until(patterns.in_value, consume)):
             option, match = found
