@@ -19,7 +19,6 @@ from promptkit.guard import read_flag
 from promptkit.prompt.prompt import data_of
 from promptkit.protocols.chat import ChatWriter, read_chat
 from promptkit.protocols.events import data_in
-from promptkit.protocols.relay import Relay
 from promptkit.protocols.writer import Ending
 from promptkit.reply.parser import ReplyParser
 from promptkit.request.options import Options, check_names
@@ -100,7 +99,7 @@ class ChatHandler:
         tokens = _generate(llama, prompt.ids, _limit(llama, len(prompt), max_tokens), seed, sampling)
         request.stream = bool(stream)
         writer = ChatWriter(request, model or llama.model_path, len(prompt))
-        chunks = _chunks(tokens, parser, Relay(request), writer)
+        chunks = _chunks(tokens, parser, writer)
         if stream:
             return chunks
         deque(chunks, maxlen=0)
@@ -130,19 +129,17 @@ def _generate(
         yield from islice(tokens, limit)
 
 
-def _chunks(
-    tokens: Generator[int, None, None], parser: ReplyParser, relay: Relay, writer: ChatWriter
-) -> Iterator[dict[str, Any]]:
+def _chunks(tokens: Generator[int, None, None], parser: ReplyParser, writer: ChatWriter) -> Iterator[dict[str, Any]]:
     yield from data_in(writer.start())
     sampled = 0
     with closing(tokens):
         for token in tokens:
             sampled += 1
-            yield from data_in(writer.add(0, relay.pieces(parser.push(token)), []))
+            yield from data_in(writer.add(0, parser.push(token)))
             if parser.done:
                 break
-    yield from data_in(writer.add(0, relay.pieces(parser.flush()), []))
-    ending = writer.end(0, Ending(relay.finish_reason(parser.reply), parser.reply.stop_sequence, sampled))
+    yield from data_in(writer.add(0, parser.flush()))
+    ending = writer.end(0, Ending(parser.reply.finish_reason, parser.reply.stop_sequence, sampled))
     # Not in a chunk of its own, since llama-cpp-python's users expect a choice in every chunk.
     yield from (last | {"usage": writer.whole()["usage"]} for last in data_in(ending))
 

@@ -1,9 +1,7 @@
 """OpenAI's `/v1/chat/completions`: its body, and its responses."""
 
-import time
 import uuid
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from typing import Annotated, Any, Literal, cast
 
 from pydantic import Field
@@ -13,18 +11,18 @@ from promptkit.guard import settable_by_data
 from promptkit.messages import REASONING_TYPES, TEXT_TYPES, TOOL_ROLES, Json, is_list_of_parts
 from promptkit.notes import Note
 from promptkit.protocols.body import Body, BodyObject, Count, function_call, given, pass_on, read, request_for
-from promptkit.protocols.events import BLANK, form, quote
+from promptkit.protocols.events import BLANK, encode_json, filling
 from promptkit.protocols.history import History
 from promptkit.protocols.parts import is_media, stand_in, text_of
-from promptkit.protocols.relay import Piece
 from promptkit.protocols.request import ChatRequest
-from promptkit.protocols.writer import Ending, Writer
+from promptkit.protocols.writer import Block, Choice, Ending, Writer
 from promptkit.request.options import Options
 
 MAX_CHOICES = 32
 
 _FORCING_KEYS = ("tool_choice", "parallel_tool_calls", "response_format")
 _CHUNK = "chat.completion.chunk"
+_NO_TOKENS = '"logprobs":null,"finish_reason":null'
 _TEXT_TYPES = (*TEXT_TYPES, *REASONING_TYPES, "refusal")
 
 
@@ -148,107 +146,66 @@ def token_of(key: str) -> int:
     return int(key)
 
 
-@dataclass(slots=True)
-class _Choice:
-    """What has been written of one reply."""
-
-    content: list[str] = field(default_factory=list)
-    reasoning: list[str] = field(default_factory=list)
-    calls: list[tuple[Piece, list[str]]] = field(default_factory=list)
-    logprobs: list[Json] = field(default_factory=list)
-    ids: list[int] = field(default_factory=list)
-    ending: Ending | None = None
-    kind: str = ""
-    """That of the last piece. While it stays the same, pieces go to `texts`, and their chunks have the `form`."""
-    texts: list[str] = field(default_factory=list)
-    form: str = ""
-
-    def turn_to(self, piece: Piece) -> None:
-        if piece.kind == "call":
-            self.calls.append((piece, []))
-        self.kind = piece.kind
-        self.texts = {"content": self.content, "reasoning": self.reasoning}.get(piece.kind, [])
-        if piece.kind == "arguments":
-            self.texts = self.calls[-1][1]
-
-    def delta(self, text: str) -> Json:
-        """The delta of a chunk, for the last piece."""
-        if self.kind in ("content", "reasoning"):
-            return {"content" if self.kind == "content" else "reasoning_content": text}
-        call = _call(self.calls[-1][0], "") if self.kind == "call" else {"function": {"arguments": text}}
-        return {"tool_calls": [{"index": len(self.calls) - 1, **call}]}
-
-    def message(self) -> Json:
-        message: Json = {"role": "assistant", "content": "".join(self.content) or (None if self.calls else "")}
-        if self.reasoning:
-            message["reasoning_content"] = "".join(self.reasoning)
-        if self.calls:
-            message["tool_calls"] = [_call(head, "".join(fragments)) for head, fragments in self.calls]
-        return message
-
-
 class ChatWriter(Writer):
-    _names_events = False
-
     def __init__(self, request: ChatRequest, model: str, prompt_tokens: int) -> None:
         super().__init__(request, model, prompt_tokens)
-        self._head = {"id": f"chatcmpl-{uuid.uuid4()}", "created": int(time.time()), "model": model}
-        self._choices = [_Choice() for _ in range(request.n)]
+        self._head = {"id": f"chatcmpl-{uuid.UUID(self._id, version=4)}", "created": self._created, "model": model}
 
     def start(self) -> str:
-        first, *rest = (self._chunk(index, {"role": "assistant", "content": ""}) for index in range(self.request.n))
+        first, *rest = (self._chunk(choice, {"role": "assistant", "content": ""}) for choice in self.choices)
         return "".join(map(self._event, [first | self.request._echo, *rest]))
 
-    def add(self, index: int, pieces: list[Piece], logprobs: list[Json], ids: Sequence[int] = ()) -> str:
-        choice, events, tokens = self._choices[index], "", None
-        if logprobs or ids:
-            tokens = given(logprobs={"content": logprobs} if logprobs else None, token_ids=list(ids) or None)
-            if not self.request.stream:
-                choice.logprobs += logprobs
-                choice.ids += ids
-        for piece in pieces:
-            if piece.kind == "call_end":
-                choice.kind = ""
-                continue
-            if piece.kind != choice.kind:
-                choice.turn_to(piece)
-                choice.form = form(self._event(self._chunk(index, choice.delta(BLANK))))
-            choice.texts.append(piece.text)
-            if tokens or piece.kind == "call":
-                events += self._event(self._chunk(index, choice.delta(piece.text), **tokens or {}))
-                tokens = None
-            elif choice.form:
-                events += choice.form % quote(piece.text)
-        return self._event(self._chunk(index, {}, **tokens)) if tokens else events
-
-    def end(self, index: int, ending: Ending) -> str:
-        self._choices[index].ending = ending
-        chunks = [self._chunk(index, {}, finish_reason=ending.finish_reason)]
-        if self.request.include_usage and all(each.ending for each in self._choices):
-            chunks.append({**self._head, "object": _CHUNK, "choices": [], "usage": self._usage()})
-        return "".join(map(self._event, chunks))
+    def with_tokens(self, index: int, events: str, logprobs: list[Json], ids: list[int]) -> str:
+        choice = self.choices[index]
+        if not self.request.stream:
+            choice.logprobs += logprobs
+            choice.ids += ids
+        elif logprobs or ids:
+            tokens = {"logprobs": {"content": logprobs} if logprobs else None, "finish_reason": None}
+            fields = encode_json(tokens | {"token_ids": ids} if ids else tokens)[1:-1]
+            # They go into the first chunk. No text can pass for the place, since its quotes are escaped.
+            events = (events or self._event(self._chunk(choice, {}))).replace(_NO_TOKENS, fields, 1)
+        return events
 
     def whole(self) -> Json:
         has_logprobs = self.request.top_logprobs is not None
         choices = [
             {
-                "index": index,
-                "message": each.message(),
+                "index": each.index,
+                "message": _message(each.blocks),
                 "logprobs": {"content": each.logprobs} if has_logprobs else None,
-                "finish_reason": each.ending.finish_reason if each.ending else None,
+                "finish_reason": each.ending and each.ending.finish_reason,
                 **({"token_ids": each.ids} if self.request.return_token_ids else {}),
             }
-            for index, each in enumerate(self._choices)
+            for each in self.choices
         ]
         whole = {**self._head, "object": "chat.completion", "choices": choices, "usage": self._usage()}
         return whole | self.request._echo
 
-    def _chunk(self, index: int, delta: Json, **more: Any) -> Json:
-        choice = {"index": index, "delta": delta, "logprobs": None, "finish_reason": None, **more}
-        return {**self._head, "object": _CHUNK, "choices": [choice]}
+    def _opened(self, choice: Choice, block: Block) -> str:
+        call = {"index": choice.call_count, **function_call(block.call_id, block.name, "")}
+        return self._event(self._chunk(choice, {"tool_calls": [call]})) if block.kind == "call" else ""
+
+    def _delta_events(self, choice: Choice, block: Block) -> Callable[[str], str]:
+        deltas: dict[str, Json] = {
+            "content": {"content": BLANK},
+            "reasoning": {"reasoning_content": BLANK},
+            "call": {"tool_calls": [{"index": choice.call_count, "function": {"arguments": BLANK}}]},
+        }
+        return filling(self._event(self._chunk(choice, deltas[block.kind])))
+
+    def _ended(self, choice: Choice, ending: Ending) -> str:
+        events = self._event(self._chunk(choice, {}, ending.finish_reason))
+        if self.request.include_usage and all(each.ending for each in self.choices):
+            events += self._event({**self._head, "object": _CHUNK, "choices": [], "usage": self._usage()})
+        return events
+
+    def _chunk(self, choice: Choice, delta: Json, finish_reason: str | None = None) -> Json:
+        fields = {"index": choice.index, "delta": delta, "logprobs": None, "finish_reason": finish_reason}
+        return {**self._head, "object": _CHUNK, "choices": [fields]}
 
     def _usage(self) -> Json:
-        endings = [each.ending for each in self._choices if each.ending]
+        endings = [each.ending for each in self.choices if each.ending]
         prompt, completion = self.prompt_tokens, sum(ending.tokens for ending in endings)
         counts: Json = {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
         if reasoning := sum(ending.reasoning_tokens for ending in endings):
@@ -258,5 +215,9 @@ class ChatWriter(Writer):
         return counts
 
 
-def _call(head: Piece, arguments: str) -> Json:
-    return {"id": head.call_id, "type": "function", "function": {"name": head.text, "arguments": arguments}}
+def _message(blocks: list[Block]) -> Json:
+    calls = [function_call(block.call_id, block.name, block.text) for block in blocks if block.kind == "call"]
+    content = "".join(block.text for block in blocks if block.kind == "content")
+    reasoning = "".join(block.text for block in blocks if block.kind == "reasoning")
+    others = given(reasoning_content=reasoning or None, tool_calls=calls or None)
+    return {"role": "assistant", "content": content or (None if calls else ""), **others}

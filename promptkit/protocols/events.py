@@ -2,6 +2,7 @@
 
 import json
 import secrets
+from collections.abc import Callable
 from json.encoder import encode_basestring_ascii
 
 from promptkit.messages import Json
@@ -18,9 +19,14 @@ def event(data: Json, is_named: bool = False) -> str:
     return f"event: {data['type']}\n{line}" if is_named else line
 
 
-def form(text: str) -> str:
-    """An event as a format for `%`, which takes JSON for each `BLANK`. A stream's deltas differ in little else."""
-    return text.replace("%", "%%").replace(quote(BLANK), "%s")
+def filling(form: str, number: Callable[[], int] | None = None) -> Callable[[str], str]:
+    """What puts a text at the last `BLANK` of an event, and a `number` at the first. Deltas differ in nothing else."""
+    if not form:
+        return lambda text: ""
+    start, *middle, end = form.split(quote(BLANK))
+    if number:
+        return lambda text: f"{start}{number()}{middle[0]}{quote(text)}{end}"
+    return lambda text: f"{start}{quote(text)}{end}"
 
 
 def data_in(text: str) -> list[Json]:

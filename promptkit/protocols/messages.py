@@ -1,6 +1,7 @@
 """Anthropic's `/v1/messages`: its body, and its responses."""
 
 import json
+from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -10,10 +11,10 @@ from promptkit.messages import Json
 from promptkit.protocols import body as b
 from promptkit.protocols.blocks import AnthropicMessage, Blocks
 from promptkit.protocols.body import Body, BodyObject, Count, Stops, read
-from promptkit.protocols.events import BLANK, form
+from promptkit.protocols.events import BLANK, filling
 from promptkit.protocols.parts import texts_of
 from promptkit.protocols.request import ChatRequest
-from promptkit.protocols.writer import Block, BlockWriter
+from promptkit.protocols.writer import Block, Choice, Ending, Writer
 
 
 class ToolChoice(BodyObject):
@@ -80,6 +81,7 @@ def _forcing(body: MessagesBody) -> Json:
 
 # Clients send back only the reasoning that has a signature. Nothing checks this one.
 _SIGNATURE = "unsigned"
+_STOP_REASONS = {"stop": "end_turn", "tool_calls": "tool_use", "length": "max_tokens"}
 _DELTAS = {
     "content": ("text_delta", "text"),
     "reasoning": ("thinking_delta", "thinking"),
@@ -87,7 +89,7 @@ _DELTAS = {
 }
 
 
-class MessagesWriter(BlockWriter):
+class MessagesWriter(Writer):
     def start(self) -> str:
         return self._event({"type": "message_start", "message": self.whole()})
 
@@ -100,56 +102,47 @@ class MessagesWriter(BlockWriter):
             "type": "message",
             "role": "assistant",
             "model": self._model,
-            "content": [_content(block) for block in self._blocks],
+            "content": [_content(block) for block in self.choices[0].blocks],
             **self._stop(),
             "usage": self._usage(),
         }
 
-    def _opened(self, block: Block, index: int) -> str:
-        return self._event({"type": "content_block_start", "index": index, "content_block": _content(block)})
+    def _opened(self, choice: Choice, block: Block) -> str:
+        return self._event({"type": "content_block_start", "index": block.index, "content_block": _content(block)})
 
-    def _delta_form(self, block: Block, index: int) -> str:
-        kind, key = _DELTAS[block.head.kind]
-        return form(self._event(_delta(index, {"type": kind, key: BLANK})))
+    def _delta_events(self, choice: Choice, block: Block) -> Callable[[str], str]:
+        kind, key = _DELTAS[block.kind]
+        return filling(self._delta(block, {"type": kind, key: BLANK}))
 
-    def _closed(self, block: Block, index: int) -> str:
-        signature = _delta(index, {"type": "signature_delta", "signature": _SIGNATURE})
-        signed = self._event(signature) if block.head.kind == "reasoning" else ""
-        return signed + self._event({"type": "content_block_stop", "index": index})
+    def _closed(self, block: Block) -> str:
+        signature = {"type": "signature_delta", "signature": _SIGNATURE}
+        signed = self._delta(block, signature) if block.kind == "reasoning" else ""
+        return signed + self._event({"type": "content_block_stop", "index": block.index})
 
-    def _ended(self) -> str:
+    def _delta(self, block: Block, delta: Json) -> str:
+        return self._event({"type": "content_block_delta", "index": block.index, "delta": delta})
+
+    def _ended(self, choice: Choice, ending: Ending) -> str:
         last = self._event({"type": "message_delta", "delta": self._stop(), "usage": self._usage()})
         return last + self._event({"type": "message_stop"})
 
     def _stop(self) -> Json:
-        ending, reason = self._ending, None
-        if ending is None:
-            pass
-        elif ending.finish_reason == "length":
-            reason = "max_tokens"
-        elif ending.finish_reason == "tool_calls":
-            reason = "tool_use"
-        elif ending.stop_sequence is not None:
+        ending = self.choices[0].ending
+        if ending and ending.finish_reason == "stop" and ending.stop_sequence is not None:
             return {"stop_reason": "stop_sequence", "stop_sequence": ending.stop_sequence}
-        else:
-            reason = "end_turn"
-        return {"stop_reason": reason, "stop_sequence": None}
+        return {"stop_reason": ending and _STOP_REASONS[ending.finish_reason], "stop_sequence": None}
 
     def _usage(self) -> Json:
-        cached, tokens = (self._ending.cached_tokens, self._ending.tokens) if self._ending else (None, 0)
+        ending = self.choices[0].ending
+        cached, tokens = (ending.cached_tokens, ending.tokens) if ending else (None, 0)
         cache = {} if cached is None else {"cache_read_input_tokens": cached, "cache_creation_input_tokens": 0}
         # Anthropic's counts do not overlap, and clients add them up.
         return {"input_tokens": self.prompt_tokens - (cached or 0), **cache, "output_tokens": tokens}
 
 
 def _content(block: Block) -> Json:
-    head, text = block.head, block.text
-    if head.kind == "call":
-        return {"type": "tool_use", "id": head.call_id, "name": head.text, "input": json.loads(text or "{}")}
-    if head.kind == "reasoning":
-        return {"type": "thinking", "thinking": text, "signature": _SIGNATURE if text else ""}
-    return {"type": "text", "text": text}
-
-
-def _delta(index: int, delta: Json) -> Json:
-    return {"type": "content_block_delta", "index": index, "delta": delta}
+    if block.kind == "call":
+        return {"type": "tool_use", "id": block.call_id, "name": block.name, "input": json.loads(block.text or "{}")}
+    if block.kind == "reasoning":
+        return {"type": "thinking", "thinking": block.text, "signature": _SIGNATURE if block.texts else ""}
+    return {"type": "text", "text": block.text}

@@ -1,7 +1,7 @@
 """OpenAI's `/v1/responses`, without the parts that need stored state: its body, and its responses."""
 
 import json
-import time
+from collections.abc import Callable
 from itertools import count
 from typing import Any
 
@@ -11,10 +11,10 @@ from promptkit.errors import MessageError
 from promptkit.messages import Json
 from promptkit.protocols import body as b
 from promptkit.protocols.body import Body, BodyObject, Count, read
-from promptkit.protocols.events import BLANK, form
+from promptkit.protocols.events import BLANK, filling
 from promptkit.protocols.input_items import InputItems, carried, needs_state
 from promptkit.protocols.request import ChatRequest, ToolSource
-from promptkit.protocols.writer import Block, BlockWriter
+from promptkit.protocols.writer import Block, Choice, Ending, Writer
 
 _DELTAS = {"content": "output_text", "reasoning": "reasoning_text", "call": "function_call_arguments"}
 
@@ -83,10 +83,9 @@ def _choice(choice: str | Json | None) -> str | Json | None:
     return choice
 
 
-class ResponsesWriter(BlockWriter):
+class ResponsesWriter(Writer):
     def __init__(self, request: ChatRequest, model: str, prompt_tokens: int) -> None:
         super().__init__(request, model, prompt_tokens)
-        self._created = int(time.time())
         self._numbers = count()
 
     def start(self) -> str:
@@ -100,13 +99,11 @@ class ResponsesWriter(BlockWriter):
     def fail(self, error: Json) -> str:
         """Two last events: OpenAI's SDK raises at one with the key `error`, and Codex reads `response.failed`."""
         details = {key: error["error"][key] for key in ("code", "message", "param")}
-        if self._is_open:
-            self._blocks[-1].is_whole = False
         failed = self.whole() | {"status": "failed", "error": {"code": "server_error", "message": details["message"]}}
         return self._numbered("error", **details, **error) + self._numbered("response.failed", response=failed)
 
     def whole(self) -> Json:
-        ending = self._ending
+        ending = self.choices[0].ending
         is_cut_off = ending is not None and ending.finish_reason == "length"
         return {
             "id": f"resp_{self._id}",
@@ -116,7 +113,7 @@ class ResponsesWriter(BlockWriter):
             "status": "in_progress" if ending is None else "incomplete" if is_cut_off else "completed",
             "error": None,
             "incomplete_details": {"reason": "max_output_tokens"} if is_cut_off else None,
-            "output": [self._item(block) for block in self._blocks],
+            "output": [self._item(block) for block in self.choices[0].blocks],
             "store": False,
             **self.request._echo,
             "usage": ending
@@ -129,24 +126,21 @@ class ResponsesWriter(BlockWriter):
             },
         }
 
-    def _opened(self, block: Block, index: int) -> str:
-        item = self._item(block) | {"status": "in_progress"}
-        if block.head.kind == "call":
+    def _opened(self, choice: Choice, block: Block) -> str:
+        item, index = self._item(block) | {"status": "in_progress"}, block.index
+        if block.kind == "call":
             return self._numbered("response.output_item.added", output_index=index, item=item)
         added = self._numbered("response.output_item.added", output_index=index, item=item | {"content": []})
-        return added + self._numbered("response.content_part.added", **_place(block, index), part=item["content"][0])
+        return added + self._numbered("response.content_part.added", **_place(block), part=item["content"][0])
 
-    def _delta_form(self, block: Block, index: int) -> str:
-        if block.head.kind == "call" and self._source(block).kind != "function":
-            return ""  # what such a tool is given is known only once the JSON is whole
-        head = {"type": f"response.{_DELTAS[block.head.kind]}.delta", "sequence_number": BLANK}
-        logprobs: Json = {"logprobs": []} if block.head.kind == "content" else {}
-        return form(self._event({**head, **_place(block, index), "delta": BLANK, **logprobs}))
+    def _delta_events(self, choice: Choice, block: Block) -> Callable[[str], str]:
+        if block.kind == "call" and self._source(block).kind != "function":
+            return filling("")  # what such a tool is given is known only once the JSON is whole
+        head = {"type": f"response.{_DELTAS[block.kind]}.delta", "sequence_number": BLANK}
+        logprobs: Json = {"logprobs": []} if block.kind == "content" else {}
+        return filling(self._event({**head, **_place(block), "delta": BLANK, **logprobs}), self._numbers.__next__)
 
-    def _extended(self, quoted: str) -> str:
-        return self._form % (next(self._numbers), quoted)
-
-    def _closed(self, block: Block, index: int) -> str:
+    def _closed(self, block: Block) -> str:
         item = self._item(block)
         steps: list[tuple[str, Json]]
         if item["type"] == "function_call":
@@ -163,28 +157,28 @@ class ResponsesWriter(BlockWriter):
                 (f"{part['type']}.done", {"text": part["text"], **logprobs}),
                 ("content_part.done", {"part": part}),
             ]
-        events = [self._numbered(f"response.{step}", **_place(block, index), **fields) for step, fields in steps]
-        return "".join(events) + self._numbered("response.output_item.done", output_index=index, item=item)
+        events = [self._numbered(f"response.{step}", **_place(block), **fields) for step, fields in steps]
+        return "".join(events) + self._numbered("response.output_item.done", output_index=block.index, item=item)
 
-    def _ended(self) -> str:
+    def _ended(self, choice: Choice, ending: Ending) -> str:
         response = self.whole()
         return self._numbered(f"response.{response['status']}", response=response)
 
     def _item(self, block: Block) -> Json:
-        head, text = block.head, block.text
+        text = block.text
         item = {"id": _item_id(block), "status": "completed" if block.is_whole else "incomplete"}
-        if head.kind == "content":
+        if block.kind == "content":
             part = {"type": "output_text", "text": text, "annotations": []}
             return {"type": "message", **item, "role": "assistant", "content": [part]}
-        if head.kind == "reasoning":
+        if block.kind == "reasoning":
             # Some clients send back only this key, and do not ask for it from a model whose name they do not know.
             item |= {"encrypted_content": carried(text)} if text else {}
             return {"type": "reasoning", **item, "summary": [], "content": [{"type": "reasoning_text", "text": text}]}
         source = self._source(block)
         if source.kind == "tool_search":
             search = {"execution": "client", "arguments": json.loads(text) if text and block.is_whole else {}}
-            return {"type": "tool_search_call", **item, "call_id": head.call_id, **search}
-        item |= {"call_id": head.call_id, "name": source.name}
+            return {"type": "tool_search_call", **item, "call_id": block.call_id, **search}
+        item |= {"call_id": block.call_id, "name": source.name}
         if source.namespace:
             item["namespace"] = source.namespace
         if source.kind == "custom":
@@ -192,19 +186,19 @@ class ResponsesWriter(BlockWriter):
         return {"type": "function_call", **item, "arguments": text}
 
     def _source(self, block: Block) -> ToolSource:
-        return self.request._tool_sources.get(block.head.text) or ToolSource(block.head.text)
+        return self.request._tool_sources.get(block.name) or ToolSource(block.name)
 
     def _numbered(self, kind: str, **fields: Any) -> str:
         return self._event({"type": kind, "sequence_number": next(self._numbers), **fields})
 
 
-def _place(block: Block, index: int) -> Json:
-    place = {"item_id": _item_id(block), "output_index": index}
-    return place if block.head.kind == "call" else place | {"content_index": 0}
+def _place(block: Block) -> Json:
+    place = {"item_id": _item_id(block), "output_index": block.index}
+    return place if block.kind == "call" else place | {"content_index": 0}
 
 
 def _item_id(block: Block) -> str:
-    return {"content": "msg_", "reasoning": "rs_", "call": "fc_"}[block.head.kind] + block.id
+    return {"content": "msg_", "reasoning": "rs_", "call": "fc_"}[block.kind] + block.id
 
 
 def _input_of(arguments: str) -> str:

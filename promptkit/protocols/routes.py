@@ -9,7 +9,6 @@ from promptkit.messages import Json, function_of
 from promptkit.prompt.prompt import Prompt
 from promptkit.protocols.chat import ChatWriter, read_chat_request
 from promptkit.protocols.messages import MessagesWriter, read_messages_request
-from promptkit.protocols.relay import Relay
 from promptkit.protocols.request import ChatRequest, Protocol, errors_in_terms_of_body
 from promptkit.protocols.responses import ResponsesWriter, read_responses_request
 from promptkit.protocols.writer import Ending, Writer
@@ -66,10 +65,9 @@ def write_response(
         raise MessageError.at("reply", f"must be a list of {request.n}, as the request's n asks, not {len(replies)}.")
     writer = writer_for(request, "", prompt_tokens)
     for index, each in enumerate(replies):
-        relay = Relay(request)
         deltas = [Delta(reasoning=each.reasoning)] if each.reasoning else []
         deltas += [Delta(content=each.content)] if each.content else []
         deltas += [Delta(error=error) for error in each.errors] + [Delta(tool_call=call) for call in each.tool_calls]
-        writer.add(index, relay.pieces(deltas), [])
-        writer.end(index, Ending(relay.finish_reason(each), each.stop_sequence, 0 if index else completion_tokens))
+        writer.add(index, deltas)
+        writer.end(index, Ending(each.finish_reason, each.stop_sequence, 0 if index else completion_tokens))
     return writer.whole()

@@ -13,17 +13,14 @@ class ReplyParser:
     """Parses a reply as its ids arrive. Nothing that a model writes makes it raise."""
 
     def __init__(self, detokenizer: Detokenizer, blocks: BlockReader, hidden_spelling: Callable[[int], str]) -> None:
+        self.done = blocks.has_stopped
+        """Whether an EOG token or a stop string has come."""
         self._detokenizer = detokenizer
         self._blocks = blocks
         self._hidden_spelling = hidden_spelling
         self._deltas = blocks.deltas
         self._totals = _Totals()
         self._state: Literal["open", "finished", "cut_off"] = "open"
-
-    @property
-    def done(self) -> bool:
-        """Whether an EOG token or a stop string has come."""
-        return self._detokenizer.done or self._blocks.has_stopped
 
     def push(self, token: int) -> list[Delta]:
         """The deltas that this id makes certain."""
@@ -43,10 +40,11 @@ class ReplyParser:
         finished, blocks, given = read_flag("finished", finished), self._blocks, len(self._deltas)
         if self._state == "open":
             blocks.feed("" if blocks.has_stopped else self._detokenizer.flush())
-            if finished := finished or self.done or blocks.is_paused:
+            if finished := finished or self._detokenizer.done or blocks.has_stopped or blocks.is_paused:
                 blocks.finish()
             else:
                 blocks.cut_off(blocks.writer)
+            self.done = self._detokenizer.done or blocks.has_stopped
             self._state = "finished" if finished or self._stop_sequence is not None else "cut_off"
         return self._deltas[given:]
 

@@ -5,8 +5,6 @@ from typing import Any
 from promptkit.chat.builder import PromptBuilder
 from promptkit.messages import Json
 from promptkit.protocols.errors import Fault
-from promptkit.protocols.relay import Relay
-from promptkit.protocols.request import ChatRequest
 from promptkit.protocols.writer import Ending, Writer
 from promptkit.reply.parser import ReplyParser
 from promptkit.reply.results import Delta
@@ -23,18 +21,13 @@ _IDS_LOST = "llama-server left out the ids within a character, and they cannot b
 class Answer:
     """One choice of a response."""
 
-    def __init__(
-        self, builder: PromptBuilder, request: ChatRequest, parser: ReplyParser, writer: Writer, index: int
-    ) -> None:
-        self.parser = parser
-        self.ending: Ending | None = None
+    def __init__(self, builder: PromptBuilder, parser: ReplyParser, writer: Writer, index: int) -> None:
+        self.parser, self.choice, request = parser, writer.choices[index], writer.request
         self.fault: Fault | None = None
         """Set if the response must fail after the events that were given."""
-        self._gives_ids, self._sampled = request.return_token_ids, 0
         self._builder, self._writer, self._index = builder, writer, index
-        self._top_logprobs = request.top_logprobs
-        self._relay = Relay(request)
-        self._reasoning_tokens = 0
+        self._gives_tokens = request.return_token_ids or request.top_logprobs is not None
+        self._sampled = self._reasoning_tokens = 0
         self._stop_ids = frozenset(request.sampling.get("stop_token_ids", ()))
         self._unread_ids = self._stop_ids | (builder.eog_ids if request.sampling.get("ignore_eos") else set())
 
@@ -42,7 +35,6 @@ class Answer:
         """The events for `steps`. The reply ends at an end token or a stop, whether or not the engine knows them."""
         events, parser = "", self.parser
         for step in steps:
-            logprobs: list[Json] = []
             if isinstance(step, Finish):
                 deltas, is_last = parser.flush(finished=not step.is_cut_off), True
             elif step.id in self._unread_ids:
@@ -51,29 +43,29 @@ class Answer:
             else:
                 deltas = parser.push(step.id) if step.text is None else self._push_text(step.text, step.id)
                 is_last = parser.done
-                if self._top_logprobs is not None:
-                    logprobs = self._logprobs(step)
             for delta in deltas:
                 if delta.reasoning:
                     self._reasoning_tokens = step.sampled
-            ids = self._ids(step) if self._gives_ids else ()
-            events += self._writer.add(self._index, self._relay.pieces(deltas), logprobs, ids)
-            if self._relay.is_broken:
-                # Clients close unfinished JSON by themselves and run it, whatever reason the stream gives for its end.
-                is_cut_off = isinstance(step, Finish) and step.is_cut_off
-                self.fault = Fault(502, "malformed_call", _CUT_CALL if is_cut_off else _BROKEN_CALL)
-            if self.fault:
-                break
-            if is_last:
-                reply = self.parser.reply
-                reason = self._relay.finish_reason(reply)
-                self.ending = Ending(reason, reply.stop_sequence, step.sampled, self._reasoning_tokens, step.cached)
-                return events + self._writer.end(self._index, self.ending)
+            added = self._writer.add(self._index, deltas)
+            if self._gives_tokens and isinstance(step, SampledToken):
+                added = self._writer.with_tokens(self._index, added, self._logprobs(step), self._ids(step))
+            events += added
+            if is_last or self.fault or self.choice.is_broken:
+                return events + self._end(step)
         return events
 
-    def _ids(self, step: EngineStep) -> list[int]:
+    def _end(self, step: EngineStep) -> str:
+        if self.choice.is_broken:
+            # Clients close unfinished JSON by themselves and run it, whatever reason the stream gives for its end.
+            is_cut_off = isinstance(step, Finish) and step.is_cut_off
+            self.fault = Fault(502, "malformed_call", _CUT_CALL if is_cut_off else _BROKEN_CALL)
+        reply = self.parser.reply
+        ending = Ending(reply.finish_reason, reply.stop_sequence, step.sampled, self._reasoning_tokens, step.cached)
+        return "" if self.fault else self._writer.end(self._index, ending)
+
+    def _ids(self, step: SampledToken) -> list[int]:
         """The ids of a step. Those that the engine left out are found again from their text."""
-        if isinstance(step, Finish):
+        if not self._writer.request.return_token_ids:
             return []
         count, self._sampled = step.sampled - self._sampled, step.sampled
         if step.text is None:
@@ -93,11 +85,12 @@ class Answer:
         return self.parser.push_text(before) + self.parser.push(token)
 
     def _logprobs(self, token: SampledToken) -> list[Json]:
-        if token.id in self._builder.eog_ids:
+        wanted = self._writer.request.top_logprobs
+        if wanted is None or token.id in self._builder.eog_ids or token.id in self._unread_ids:
             return []
         entry = self._entry(token.id, token.logprob)
         alternatives = sorted((self._entry(*each) for each in token.alternatives), key=lambda each: -each["logprob"])
-        return [entry | {"top_logprobs": alternatives[: self._top_logprobs]}]
+        return [entry | {"top_logprobs": alternatives[:wanted]}]
 
     def _entry(self, token: int, logprob: float | None) -> dict[str, Any]:
         data = self._builder.tokenizer.token_bytes(token)

@@ -201,12 +201,12 @@ class RequestHandler:
         answers = []
         async with anyio.create_task_group() as group:
             for index, (task, parser) in enumerate(zip(job.tasks, parsers, strict=True)):
-                answers.append(Answer(preparer.builder, job.request, parser, writer, index))
+                answers.append(Answer(preparer.builder, parser, writer, index))
                 group.start_soon(self._generate, task, answers[-1], writer, group.cancel_scope)
         if self._fault:
             return
         replies = [answer.parser.reply for answer in answers]
-        self._count_tokens(job.all_prompt_tokens, sum(answer.ending.tokens for answer in answers if answer.ending))
+        self._count_tokens(job.all_prompt_tokens, sum(each.ending.tokens for each in writer.choices if each.ending))
         metrics.parse_errors.inc(sum(len(reply.errors) for reply in replies))
         metrics.repairs.inc(sum(len(reply.repairs) for reply in replies))
         if self._shared.settings.log_messages:
@@ -226,7 +226,7 @@ class RequestHandler:
                     if answer.fault:
                         self._shared.metrics.parse_errors.inc(answer.fault.code == "malformed_call")
                         raise answer.fault
-                    if answer.ending:
+                    if answer.choice.ending:
                         return
         except Fault as fault:
             self._keep(fault)

@@ -35,7 +35,7 @@ def answer(preparer, protocol, ids, is_cut_off, stream):
     job = preparer.prepare(SERVED, protocol, body)
     writer = writer_for(job.request, "m", job.prompt_tokens)
     steps = [*(SampledToken(token, at + 1) for at, token in enumerate(ids)), Finish(is_cut_off, len(ids))]
-    choice = Answer(preparer.builder, job.request, preparer.parsers(job)[0], writer, 0)
+    choice = Answer(preparer.builder, preparer.parsers(job)[0], writer, 0)
     choice.events(steps)
     return None if choice.fault else writer.whole()
 
