@@ -28,6 +28,7 @@ class Connection(H11Protocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self.app_state = {"transport": transport, "flow": self.flow}  # for `Responder`, as each request's state
         self._look(None)
 
     def connection_lost(self, exc: Exception | None) -> None:

@@ -54,7 +54,8 @@ class _Silent(_NotUp):
 
 async def _ask(upstream: Upstream, path: str, body: Any = None, may_lack: bool = False) -> Json:
     try:
-        async with await upstream.send(path, body) as response:  # a busy engine can be as slow here as with a token
+        # A busy engine can be as slow here as with a token.
+        async with asyncio.timeout(upstream.patience), await upstream.send(path, body) as response:
             if response.status < 300:
                 return dict(await response.json(content_type=None))
     except aiohttp.ClientSSLError as error:

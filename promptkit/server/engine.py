@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import secrets
 import time
 from contextlib import aclosing
 
@@ -69,11 +70,15 @@ class Engine:
         self._seen_at = time.monotonic()
 
     async def generate(self, task: Task, request_id: str) -> Steps:
-        """The steps of one reply. Closing them cancels the generation."""
+        """The steps of one reply. They are to be closed after a `Finish`, or sooner to cancel the generation."""
         served, reasoning = self.served, task.reasoning
 
         def generate(part: Task) -> Steps:
-            return self.upstream.generate(ADAPTERS[served.kind](served, self._builder), part, request_id)
+            adapter = ADAPTERS[served.kind](served, self._builder)
+            body = adapter.body(part)
+            if adapter.id_key:  # no two generations may have the same
+                body[adapter.id_key] = f"{request_id}-{secrets.token_hex(4)}"
+            return self.upstream.stream(adapter, body, request_id)
 
         async def holds_back(ids: list[int]) -> bool:
             """Whether a grammar would not yet apply after `ids`: a token that it forbids is then sampled."""

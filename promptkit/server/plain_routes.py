@@ -1,17 +1,19 @@
 """The routes on which the caller writes the whole prompt, so that a control token in its text is a real one."""
 
+import re
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 from pydantic import Field
+from pydantic_core import from_json
 
 from promptkit.errors import MessageError, PromptkitError
 from promptkit.messages import Json
 from promptkit.protocols.body import Body, BodyObject, parse_body, read
 from promptkit.protocols.chat import MAX_CHOICES, StreamOptions, token_of
 from promptkit.protocols.errors import fault_of
-from promptkit.protocols.events import encode_json
-from promptkit.server.engines.adapter import Served
+from promptkit.protocols.events import encode_json, quote
+from promptkit.server.engines.adapter import EngineError, Reader, Served
 from promptkit.server.engines.keys import engine_keys, limits_of
 from promptkit.server.engines.kinds import ADAPTERS
 from promptkit.server.preparing import Preparer, check_ids, keep_caches_apart, room_after
@@ -19,6 +21,7 @@ from promptkit.stopping import CHECKPOINT, room_for
 
 COMPLETIONS = "/v1/completions"
 _MAX_PROMPTS = 2048
+_NOT_ASCII = re.compile(r"[^\0-\x7f]+")
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +30,26 @@ class Plain:
     """The JSON for the engine's own `/v1/completions`, or on the other routes that of the answer."""
     stream: bool = False
     prompt_tokens: int = 0
+
+
+class Completion(Reader[str]):
+    """Passes on what the engine's own `/v1/completions` answers, in ASCII and on one line."""
+
+    path = COMPLETIONS
+
+    def __init__(self, served: Served) -> None:
+        self.name, self.held = ADAPTERS[served.kind].name, []
+        self.last: Json = {}
+
+    def take(self, data: str) -> list[str]:
+        if data == "null":
+            return []
+        if data != "[DONE]":
+            self.last = from_json(data, cache_strings=False)
+            if self.last.get("error") or "choices" not in self.last:
+                raise EngineError.told(data)
+        line = data.replace("\n", " ")
+        return [line if line.isascii() else _NOT_ASCII.sub(lambda text: quote(text[0])[1:-1], line)]
 
 
 class _CompletionBody(Body):

@@ -59,8 +59,6 @@ async def in_two_parts(
                 yield steps
             if watch.state == "stopped":
                 break
-        else:
-            return
     count, cached = watch.sampled + len(watch.added), watch.cached
     if count >= min(task.room, task.max_tokens or math.inf):
         yield [Finish(True, watch.sampled, cached)]

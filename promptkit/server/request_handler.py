@@ -18,7 +18,7 @@ from promptkit.errors import PromptkitError
 from promptkit.messages import Json
 from promptkit.protocols.body import parse_body
 from promptkit.protocols.errors import Fault, fault_of_bug
-from promptkit.protocols.events import encode_json, event
+from promptkit.protocols.events import encode_json
 from promptkit.protocols.request import ChatRequest, Protocol
 from promptkit.protocols.routes import read_body, writer_for
 from promptkit.protocols.writer import Writer
@@ -28,7 +28,7 @@ from promptkit.server.connections import Bodies
 from promptkit.server.engine import Engine
 from promptkit.server.engines.adapter import Served, Task
 from promptkit.server.metrics import Metrics
-from promptkit.server.plain_routes import COMPLETIONS, PLAIN_ROUTES, Plain, prepare_plain
+from promptkit.server.plain_routes import COMPLETIONS, PLAIN_ROUTES, Completion, Plain, prepare_plain
 from promptkit.server.preparing import Job, Preparer
 from promptkit.server.prompt_workers import PromptWorkers
 from promptkit.server.responding import Responder
@@ -166,17 +166,21 @@ class RequestHandler:
             await self._send_whole(plain.body, 200)
             return
         self._is_streamed, self._facts["prompt_tokens"] = plain.stream, plain.prompt_tokens
-        last: Json = {}
-        relay = self._shared.engine.upstream.relay
-        async with aclosing(relay(COMPLETIONS, plain.body, plain.stream, self._id)) as batches:
-            async for events in batches:
-                last = events[-1] if events else last
-                if self._shared.settings.log_messages:
-                    log.info("%s response: %s", self._route, encode_json(events))
-                if plain.stream and events:
-                    await self._out.send_events("".join(map(event, events)))
-        self._count_tokens(plain.prompt_tokens, (last.get("usage") or {}).get("completion_tokens", 0))
-        await (self._end_stream() if plain.stream else self._send_whole(last, 200))
+        upstream, reader = self._shared.engine.upstream, Completion(self._shared.engine.served)
+        if plain.stream:
+            async with aclosing(upstream.stream(reader, plain.body, self._id)) as batches:
+                async for lines in batches:
+                    if self._shared.settings.log_messages:
+                        log.info("%s response: %s", self._route, " ".join(lines))
+                    await self._out.send_events("data: " + "\n\ndata: ".join(lines) + "\n\n")
+                    if "[DONE]" in lines:
+                        break
+        else:
+            whole = await upstream.whole(reader, plain.body, self._id)
+            if self._shared.settings.log_messages:
+                log.info("%s response: %s", self._route, whole)
+        self._count_tokens(plain.prompt_tokens, (reader.last.get("usage") or {}).get("completion_tokens", 0))
+        await (self._end_stream("") if plain.stream else self._send_whole(whole, 200))
 
     def _count_tokens(self, prompt: int, completion: int) -> None:
         self._facts |= {"prompt_tokens": prompt, "completion_tokens": completion}
@@ -211,7 +215,8 @@ class RequestHandler:
         metrics.repairs.inc(sum(len(reply.repairs) for reply in replies))
         if self._shared.settings.log_messages:
             log.info("%s response: %s", self._route, encode_json(writer.whole()))
-        await (self._end_stream() if job.request.stream else self._send_whole(writer.whole(), 200))
+        last_event = "data: [DONE]\n\n" if self._protocol == "chat" else ""
+        await (self._end_stream(last_event) if job.request.stream else self._send_whole(writer.whole(), 200))
 
     async def _generate(self, task: Task, answer: Answer, writer: Writer, siblings: anyio.CancelScope) -> None:
         """Relays one choice. The engine is read only as fast as the client reads, so nothing gathers between."""
@@ -251,7 +256,7 @@ class RequestHandler:
             self._status = fault.status
             unread = ChatRequest(self._protocol, [], {}, stream=True)  # it was kept alive before it had a writer
             writer = self._writer or writer_for(unread, self._shared.engine.served.model, 0)
-            await self._out.send_events(writer.fail(fault.body(self._protocol)), is_last=True)
+            await self._out.end_stream(writer.fail(fault.body(self._protocol)))
         else:
             await self._send_whole(fault.body(self._protocol), fault.status)
 
@@ -260,9 +265,9 @@ class RequestHandler:
         self._out.headers = {"x-promptkit-injections": "0", "x-promptkit-notes": "0"} | self._out.headers
         await self._out.send_whole(body, status)
 
-    async def _end_stream(self) -> None:
+    async def _end_stream(self, last_events: str) -> None:
         self._status, self._is_streamed = 200, False
-        await self._out.send_events("data: [DONE]\n\n" if self._protocol == "chat" else "", is_last=True)
+        await self._out.end_stream(last_events)
 
 
 def _prepare_chat(

@@ -1,10 +1,13 @@
 """What is asked of an engine, and what comes back, in terms that hold for all of them."""
 
+import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
+
+from pydantic_core import from_json
 
 from promptkit.chat.builder import PromptBuilder
 from promptkit.messages import Json
@@ -101,21 +104,45 @@ class Finish(NamedTuple):
 
 
 EngineStep = SampledToken | Finish
+Item = TypeVar("Item")
 
 
 class EngineError(Exception):
-    """An error that an engine reports within its stream."""
+    """An error that an engine reports."""
 
-    def __init__(self, status: Any, message: Any) -> None:
+    def __init__(self, status: Any, message: Any, kind: Any = "") -> None:
         super().__init__(message)
-        self.status, self.message = status if isinstance(status, int) else 500, str(message)
+        self.status, self.message, self.kind = status if isinstance(status, int) else 500, str(message), str(kind)
+
+    @classmethod
+    def told(cls, body: str, status: int | None = None) -> Self:
+        """The error in a response or in an event, which has no status but that in its body."""
+        try:
+            content = json.loads(body)
+            error = content.get("error", content)
+            details = error if isinstance(error, dict) else {"message": error}
+        except (ValueError, AttributeError):
+            details = {}
+        message = details.get("message") or body or "it gave no reason"
+        return cls(status or details.get("code"), message, details.get("type"))
 
 
-class Adapter(ABC):
+class Reader(ABC, Generic[Item]):
+    """Reads the engine's answer to one request."""
+
+    name: str
+    path: ClassVar[str]
+    held: list[Item]
+    """The last items, while they wait for the event that counts the cached tokens."""
+
+    @abstractmethod
+    def take(self, data: str) -> list[Item]:
+        """What the data of one event says."""
+
+
+class Adapter(Reader[EngineStep]):
     """One generation on one kind of engine."""
 
-    name: ClassVar[str]
-    path: ClassVar[str]
     dialect: ClassVar[Literal["llama.cpp", "xgrammar"]] = "xgrammar"
     keys: ClassVar[Json]
     """Those of its own that a request may pass on to it."""
@@ -139,8 +166,7 @@ class Adapter(ABC):
         self._served, self._builder = served, builder
         self._count = 0
         self._cached: int | None = None
-        self.held: list[EngineStep] = []
-        """The last steps, while they wait for the event that counts the cached tokens."""
+        self.held = []
 
     @staticmethod
     @abstractmethod
@@ -167,6 +193,14 @@ class Adapter(ABC):
 
     @abstractmethod
     def read(self, event: Json) -> list[EngineStep]: ...
+
+    def take(self, data: str) -> list[EngineStep]:
+        if data in ("[DONE]", "null"):
+            return []
+        event = from_json(data, cache_strings=False)
+        if event.get("error"):
+            raise EngineError.told(data)
+        return self.read(event)
 
     def _sampling(self, task: Task) -> Json:
         """The task's options for xgrammar, to which a control token passes for its letters unless it is banned."""

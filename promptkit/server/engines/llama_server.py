@@ -77,16 +77,19 @@ class LlamaServer(Adapter):
             return []
         if not event["tokens"]:
             return []
-        (token,) = event["tokens"]
-        has_gap = event["tokens_predicted"] > self._count + 1
-        self._count = max(self._count + 1, event["tokens_predicted"])
-        logprob, alternatives = None, []
-        for odds in event.get("completion_probabilities") or ():
-            logprob, alternatives = odds["logprob"], [(each["id"], each["logprob"]) for each in odds["top_logprobs"]]
-        content = event["content"]
+        (token,), count, content = event["tokens"], event["tokens_predicted"], event["content"]
+        self._count += 1
+        if has_gap := count > self._count:
+            self._count = count
         text = self._text_with_gap(token, content, has_gap) if has_gap or not content.isascii() else None
-        steps, self.held = [*self.held, SampledToken(token, self._count, self._cached, logprob, alternatives, text)], []
-        if self._cached is None and token in self._builder.eog_ids:
+        step = SampledToken(token, self._count, self._cached, None, (), text)
+        if odds := event.get("completion_probabilities"):
+            alternatives = [(each["id"], each["logprob"]) for each in odds[-1]["top_logprobs"]]
+            step = step._replace(logprob=odds[-1]["logprob"], alternatives=alternatives)
+        if self._cached is not None:
+            return [step]
+        steps, self.held = [*self.held, step], []
+        if token in self._builder.eog_ids:
             self.held.append(steps.pop())
         return steps
 
