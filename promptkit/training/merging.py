@@ -108,7 +108,10 @@ class _Host:
 
     @cached_property
     def _without_reasoning(self) -> set[int]:
-        return without_reasoning(self.sample.rendering, self._writer.turn_syntax)
+        """The turns whose own sample may have their reasoning put in, if the model has a form for that."""
+        return (
+            without_reasoning(self.sample.rendering, self._writer.turn_syntax) if self._writer.block.closer else set()
+        )
 
     @cached_property
     def _last_question(self) -> int:
