@@ -95,13 +95,11 @@ class Rendering:
         spliced.borders = [*start.borders, *spliced.borders]
         return spliced
 
-    def renumbered(self, ledger: Ledger, first: int, new_first: int) -> "Rendering":
-        """The text under the ledger of a longer render, in which its origins from `first` on start at `new_first`."""
-        own, moved = self.ledger.origins, ledger.origins[new_first : new_first + len(self.ledger.origins) - first]
-        if own != ledger.origins[:first] + moved:
+    def renumbered(self, ledger: Ledger, numbers: Sequence[int]) -> "Rendering":
+        """The text under the ledger of a longer render, in which its origins have these `numbers`."""
+        if self.ledger.origins != [ledger.origins[number] for number in numbers if number < len(ledger.origins)]:
             raise ValueError("the text would have the origins of others")
-        shift = 2 * (new_first - first)  # it is even, so trust is kept
-        codes = {ord(code): ord(code) + shift for code in set(self._codes) if number_of(code) >= first}
+        codes = {ord(code): 2 * numbers[number_of(code)] + ord(code) % 2 for code in set(self._codes)}  # trust is kept
         return Rendering(traced(self._text, self._codes.translate(codes)), ledger, self.roles, borders=self.borders)
 
     def is_trusted_at(self, position: int) -> bool:

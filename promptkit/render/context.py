@@ -5,6 +5,7 @@ that the template writes the same without them. So one that numbers its turns, o
 is still given what it needs.
 """
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
@@ -33,16 +34,7 @@ class Context:
     def shortened(self, renderer: Renderer, request: Request) -> "Context":
         if len(self.needed) >= _MAX_NEEDED_ROUNDS:
             return self
-        rounds: list[list[int]] = [[]]
-        last_asked = rounds[0]
-        for index in self.indices:
-            role = request.messages[index]["role"]
-            if role in ASSISTANT_ROLES:
-                rounds.append([])
-            elif role in USER_ROLES:
-                last_asked = rounds[-1]
-            rounds[-1].append(index)
-        old = [each for each in rounds[1:-1] if each is not last_asked]
+        old = old_rounds(self.indices, request.messages)
         untried = [each for each in old if each[0] not in self.needed]
         if len(untried) < _ROUNDS_AT_A_TIME:
             return self
@@ -59,6 +51,19 @@ class Context:
         for each in old:  # a new switch may have made an earlier one needless
             rest = without(rest, set(each)) or rest
         return Context(rest, frozenset(each[0] for each in old).intersection(rest))
+
+
+def old_rounds(indices: Iterable[int], messages: Sequence[Message]) -> list[list[int]]:
+    """All the rounds but the opening, the one with the last question, and the last."""
+    rounds: list[list[int]] = [[]]
+    last_asked = rounds[0]
+    for index in indices:
+        if messages[index]["role"] in ASSISTANT_ROLES:
+            rounds.append([])
+        elif messages[index]["role"] in USER_ROLES:
+            last_asked = rounds[-1]
+        rounds[-1].append(index)
+    return [each for each in rounds[1:-1] if each is not last_asked]
 
 
 def _sequel(renderer: Renderer, with_image: bool) -> list[Message]:

@@ -1,65 +1,55 @@
 """One sample in which every turn stays as it was generated, though the template rewrites earlier turns.
 
-Each rewritten turn needs a render of its own, and to give each the whole chat would take quadratic time. So a long
-chat is rendered a few tasks at a time, after its opening and one earlier task. That is done only if the template
-writes those tasks there just as it does in the whole chat.
+Each rewritten turn needs a render of its own, and to give each the whole chat would take quadratic time. So most of a
+long chat is rendered a few turns at a time, after only those earlier rounds that matter. That is done only where the
+template writes those turns there just as it does in the whole chat.
 """
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain
+from dataclasses import replace
+from itertools import islice
 
 from promptkit.errors import TemplateError
 from promptkit.guard import Rendering, concat
 from promptkit.learn.turns import find_blocks, find_turns
-from promptkit.messages import ASSISTANT_ROLES, USER_ROLES
+from promptkit.prompt import pipeline
+from promptkit.render.context import Context, old_rounds
 from promptkit.training.merging import merged_samples
 from promptkit.training.turn_writer import Sample, TurnWriter
 
-_TASKS_AT_A_TIME = 4
+_IN_THE_WHOLE_CHAT, _TURNS_AT_A_TIME = 3, 6
 
 
 def generated_history(writer: TurnWriter, answers: list[int]) -> Sample:
-    samples = merged_samples(writer, answers)
-    last = next(samples)
-    earlier = answers[: -len(last.turns)]
-    if len(earlier) > 2 * _TASKS_AT_A_TIME:
-        with suppress(TemplateError):  # the whole chat then shows whether it is refused
-            if start := _Tasks(writer, earlier, last.rendering).sample():
-                samples = iter([start])
-    return _joined(writer, chain([last], samples))
+    samples = list(islice(merged_samples(writer, answers), _IN_THE_WHOLE_CHAT))  # each may hold a long task
+    if left := answers.index(min(samples[-1].turns)):
+        samples.append(_Start(writer, samples[-1]).sample(answers[: left + 1]))
+    return _joined(writer, iter(samples))
 
 
-class _Tasks:
-    """A chat up to the last of `answers`, as tasks: each a question with all that follows it."""
+class _Start:
+    """The part of a chat that comes before the turns of a `later` sample."""
 
-    def __init__(self, writer: TurnWriter, answers: list[int], whole: Rendering) -> None:
-        self._writer, self._whole, self._wanted = writer, whole, set(answers)
-        self._ends = {turn.message: turn.end for turn in find_turns(whole, writer.turn_syntax)}
-        self._origins = _first_origins(whole)
-        self._opening: list[int] = []
-        self._tasks: list[list[int]] = []
-        is_answered = True
-        for index in (index for index in writer.kept if index <= answers[-1]):
-            role = writer.request.messages[index]["role"]
-            if role in USER_ROLES and is_answered:
-                self._tasks.append([])
-                is_answered = False
-            is_answered |= role in ASSISTANT_ROLES
-            (self._tasks[-1] if self._tasks else self._opening).append(index)
+    def __init__(self, writer: TurnWriter, later: Sample) -> None:
+        self._writer, self._whole = writer, later.rendering
+        self._ends, self._origins = self._ends_in(self._whole), _first_origins(self._whole)
+        history = self._between(0, max(later.turns))
+        self._latest = set(history).difference(*old_rounds(history, writer.request.messages))
 
-    def sample(self) -> Sample | None:
-        """None if a turn may depend on more than the task before it, as after a switch such as `/no_think`."""
-        last = len(self._tasks) - 1
-        if last < 2 * _TASKS_AT_A_TIME or any(note.code in ("text_cut", "text_lost") for note in self._whole.notes):
-            return None
-        stretches = [(start, min(start + _TASKS_AT_A_TIME, last)) for start in range(0, last, _TASKS_AT_A_TIME)]
-        if not all(self._has_the_same_history(*stretch) for stretch in stretches[1:]):
-            return None
-        final, alone = (self._piece(lead, last, last + 1) for lead in (0, last - 1))
-        if (final.rendering.text, final.turns) != (alone.rendering.text, alone.turns):
-            return None
-        pieces = [*(self._piece(max(start - 1, 0), start, end) for start, end in stretches), final]
+    def sample(self, answers: list[int]) -> Sample:
+        """The sample of all but the last of `answers`. Each stretch starts with the turn that ended the one before."""
+        model, request = self._writer.model, self._writer.request
+        renderer = model.renderer_for(bool(request.tools), request.messages)
+        context, reached, pieces = Context(()), 0, list[Sample]()
+        for at in range(0, max(len(answers) - 2, 1), _TURNS_AT_A_TIME):
+            *turns, end = answers[at : at + _TURNS_AT_A_TIME + 2]
+            context = Context((*context.indices, *self._between(reached, turns[0])), context.needed)
+            context, reached = context.shortened(renderer, request), turns[0]
+            piece = self._piece([*context.indices, *self._between(reached, end)], turns)
+            cut = piece.turns.pop(reached)[-1][1] if pieces else 0
+            pieces.append(Sample(piece.rendering.splice(0, cut, ""), piece.moved(-cut)))
         sample, length = Sample(self._whole.splice(0, None, concat([each.rendering[:] for each in pieces])), {}), 0
         sample.rendering.borders = borders = list[int]()
         for piece in pieces:
@@ -68,31 +58,34 @@ class _Tasks:
             length += len(piece.rendering.text)
         return sample
 
-    def _answers(self, start: int, end: int) -> list[int]:
-        return [index for task in self._tasks[start:end] for index in task if index in self._wanted]
+    def _piece(self, indices: list[int], turns: list[int]) -> Sample:
+        """The sample of `turns` in the messages at `indices`, or in the whole chat if that makes a difference."""
+        with suppress(TemplateError):  # the whole chat then shows whether it is refused
+            if indices != self._writer.kept[: len(indices)] and self._has_the_same_history(indices, turns):
+                return self._written(TurnWriter(self._writer.model, self._writer.request, indices), turns)
+        return self._written(self._writer, turns)
 
-    def _writer_of(self, start: int, end: int) -> TurnWriter:
-        return TurnWriter(self._writer.model, self._writer.request, [*self._opening, *chain(*self._tasks[start:end])])
-
-    def _has_the_same_history(self, start: int, end: int) -> bool:
-        """Whether the template writes these tasks, once they are past, as in the whole chat. Some count turns."""
-        first, last = self._answers(start - 1, start)[-1], self._answers(start, end)[-1]
-        writer = self._writer_of(start - 1, end + 1)
-        rendering, _ = writer.up_to(self._answers(end, end + 1)[0])
-        ends = {turn.message: turn.end for turn in find_turns(rendering, writer.turn_syntax)}
-        if not {first, last} <= ends.keys() & self._ends.keys():
+    def _has_the_same_history(self, indices: list[int], turns: list[int]) -> bool:
+        """Whether the template writes these turns, once they are past, as in the whole chat."""
+        request = replace(self._writer.request, generate=True)
+        rendering = pipeline.render(self._writer.model, request, sorted(self._latest.union(indices)))
+        ends, first, last = self._ends_in(rendering), turns[0], turns[-1]
+        if not all(index in ends and index in self._ends for index in (first, last)):
             return False
         return rendering.text[ends[first] : ends[last]] == self._whole.text[self._ends[first] : self._ends[last]]
 
-    def _piece(self, lead: int, start: int, end: int) -> Sample:
-        """What the tasks from `start` to `end` add to the sample, if the chat is rendered from the task `lead` on."""
-        writer, question = self._writer_of(lead, end), self._tasks[lead][0]
-        before = self._answers(start - 1, start)[-1:] if start else [*filter(self._wanted.__contains__, self._opening)]
-        sample = _joined(writer, merged_samples(writer, [*before, *self._answers(start, end)]))
-        cut = sample.turns.pop(before[0])[-1][1] if start else 0
-        first = _first_origins(sample.rendering)[question]
-        rendering = sample.rendering.renumbered(self._whole.ledger, first, self._origins[question])
-        return Sample(rendering.splice(0, cut, ""), sample.moved(-cut))
+    def _written(self, writer: TurnWriter, turns: list[int]) -> Sample:
+        sample = _joined(writer, merged_samples(writer, turns))
+        own, origins = _first_origins(sample.rendering), enumerate(sample.rendering.ledger.origins)
+        numbers = [number - own[origin.message] + self._origins[origin.message] for number, origin in origins]
+        return Sample(sample.rendering.renumbered(self._whole.ledger, numbers), sample.turns)
+
+    def _between(self, start: int, end: int) -> list[int]:
+        kept = self._writer.kept
+        return kept[bisect_left(kept, start) : bisect_left(kept, end)]
+
+    def _ends_in(self, rendering: Rendering) -> dict[int, int]:
+        return {turn.message: turn.end for turn in find_turns(rendering, self._writer.turn_syntax)}
 
 
 def _first_origins(rendering: Rendering) -> dict[int | None, int]:

@@ -100,7 +100,7 @@ def test_a_rendering_under_a_longer_ledger_keeps_its_borders_and_each_character_
     (short, texts), (long, _) = ledger_of(0, 3, 4), ledger_of(0, 1, 2, 3, 4, 5)
     text = concat([grant("t"), distrust("u"), *texts, grant("g", 3), grant("h", 4)])
     given = Rendering(text, short, {0: "user"}, borders=[2])
-    moved = given.renumbered(long, 3, 5)
+    moved = given.renumbered(long, [0, 1, 2, 5, 6])
     assert (moved.text, moved.ledger, moved.roles, moved.borders) == (given.text, long, {0: "user"}, [2])
     for at in range(len(text)):
         assert (moved.origin_at(at), moved.is_trusted_at(at)) == (given.origin_at(at), given.is_trusted_at(at))
@@ -110,4 +110,4 @@ def test_a_rendering_under_a_longer_ledger_keeps_its_borders_and_each_character_
 def test_a_rendering_is_not_put_under_a_ledger_of_other_origins(indices):
     short, texts = ledger_of(0, 3, 4)
     with pytest.raises(ValueError, match=r"^the text would have the origins of others$"):
-        Rendering(concat(texts), short, {}).renumbered(ledger_of(*indices)[0], 3, 5)
+        Rendering(concat(texts), short, {}).renumbered(ledger_of(*indices)[0], [0, 1, 2, 5, 6])
