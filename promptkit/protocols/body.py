@@ -3,9 +3,10 @@
 import json
 from typing import Annotated, Any, NoReturn, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, GetCoreSchemaHandler, ValidationError, model_validator
 
 from promptkit.errors import MessageError
+from promptkit.limits import MAX_MESSAGES
 from promptkit.messages import ASSISTANT_ROLES, Json
 from promptkit.notes import Note
 from promptkit.protocols.request import ChatRequest, Protocol
@@ -37,6 +38,7 @@ _OF_ONE_ROUTE: Json = {
     "parallel_tool_calls": True,
 }
 """Keys that only some protocols have, each with the value that asks for nothing."""
+_EMPTY: tuple[Any, ...] = (None, "", [], {})
 
 
 def parse_body(body: bytes | bytearray | str) -> Any:
@@ -51,10 +53,25 @@ def _refuse(constant: str) -> NoReturn:
     raise ValueError(f"{constant} is not a JSON number")
 
 
+def _bounded(schema: Any) -> Any:
+    """Has pydantic stop at the first wrong item of a list or an object. To list millions takes it gigabytes."""
+    if isinstance(schema, dict) and schema.get("type") in ("list", "dict"):
+        schema["fail_fast"] = True
+    if isinstance(schema, dict) and schema.get("type") == "list":
+        schema.setdefault("max_length", MAX_MESSAGES)
+    for inner in schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list) else ():
+        _bounded(inner)
+    return schema
+
+
 class BodyObject(BaseModel):
     """A JSON object in which null means absent. Unknown keys are ignored, since the protocols keep growing."""
 
-    model_config = ConfigDict(strict=True, allow_inf_nan=False)
+    model_config = ConfigDict(strict=True, allow_inf_nan=False, frozen=True)  # or each default would be copied
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> Any:
+        return _bounded(handler(source))
 
     @model_validator(mode="before")
     @classmethod
@@ -72,7 +89,8 @@ def read(shape: type[AnyObject], given: Any, place: str = "") -> AnyObject:
     except ValidationError as failure:
         errors = failure.errors(include_input=False, include_url=False)
     # Of the ways in which a value misses the members of a union, the deepest is what its writer meant.
-    error = max((each for each in errors if each["loc"][:1] == errors[0]["loc"][:1]), key=lambda each: len(each["loc"]))
+    ways = (each for each in errors if each["loc"][:1] == errors[0]["loc"][:1])
+    error = max(ways, key=lambda each: (len(each["loc"]), each["type"] == "too_long"))
     for step in error["loc"]:
         if isinstance(step, int):
             place += f"[{step}]"
@@ -81,7 +99,7 @@ def read(shape: type[AnyObject], given: Any, place: str = "") -> AnyObject:
     problem = {"missing": "is missing", "model_type": "must be an object"}.get(error["type"], error["msg"])
     problem = problem.replace("a valid ", "a ").replace("a dictionary", "an object").replace("a integer", "an integer")
     if " should " in problem:
-        problem = "must " + problem.partition(" should ")[2]
+        problem = "must " + problem.partition(" should ")[2].replace(" after validation", "")
     raise MessageError.at(place.removeprefix(".") or "The body", f"{problem}.")
 
 
@@ -118,15 +136,10 @@ class Body(BodyObject):
     @model_validator(mode="before")
     @classmethod
     def _check_keys(cls, given: Any) -> Any:
-        for key, (problem, advice) in _REFUSED.items():
-            if isinstance(given, dict) and given.get(key) not in (None, ""):
-                raise MessageError.at(key, problem, advice, code="key_refused")
-        for key, idle in _OF_ONE_ROUTE.items():
-            if (
-                isinstance(given, dict)
-                and key not in cls.model_fields
-                and given.get(key) not in (None, idle, "", [], {})
-            ):
+        for key, value in given.items() if isinstance(given, dict) else ():
+            if key in _REFUSED and value not in (None, ""):
+                raise MessageError.at(key, *_REFUSED[key], code="key_refused")
+            if key in _OF_ONE_ROUTE and key not in cls.model_fields and value not in (_OF_ONE_ROUTE[key], *_EMPTY):
                 advice = "Leave it out, or give it as this route's protocol does."
                 raise MessageError.at(key, "is not a key of this route.", advice, code="key_refused")
         return given
