@@ -12,7 +12,7 @@ import regex
 from promptkit.reply.cursor import END, Expected
 from promptkit.reply.literals import SPACE
 from promptkit.reply.syntax import CallId, Count, Key, Kind, Name, Node, Pattern, ReplyForm, Text, TokenNode
-from promptkit.spelling import LONE_SURROGATE, Atoms
+from promptkit.spelling import Atoms
 
 NAME = r"(?P<name>[\w.:/-]{1,128})"
 TAG_KEY = '(?P<key>(?!/)[^\n<>"\ud800-\udfff]{1,128}?)'
@@ -25,8 +25,11 @@ _FIRST_STAND_IN, _STAND_INS = 0xD800, 0x400
 
 
 def _replaced(text: str, table: dict[str, str]) -> str:
-    """`text` with each stand-in replaced from `table`. `str.translate` would take ten times as long."""
-    return LONE_SURROGATE.sub(lambda match: table.get(match[0], match[0]), text)
+    """`text` with each stand-in replaced from `table`. `str.translate` or a pattern would take many times as long."""
+    if not (text.isascii() or text.isprintable()):
+        for stand_in, spelling in table.items():
+            text = text.replace(stand_in, spelling)
+    return text
 
 
 class FormCompiler:
@@ -45,11 +48,11 @@ class FormCompiler:
         return "".join(self.stand_ins.get(atom, atom) for atom in self.atoms.split(text))
 
     def spell(self, text: str) -> str:
-        return text if text.isascii() else _replaced(text, self._spellings)
+        return _replaced(text, self._spellings)
 
     def show(self, text: str) -> str:
         """`text` with its stand-ins spelled out, but for the tokens that decoding hides."""
-        return text if text.isascii() else _replaced(text, self._shown)
+        return _replaced(text, self._shown)
 
     def stand_in(self, atom: str) -> str:
         """What the parser sees for a token, or for a marker that the vocabulary has no token for."""
