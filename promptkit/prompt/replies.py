@@ -44,7 +44,7 @@ def reply_parser(
     # Where the vocabulary has no token for a terminator, the model can only spell it.
     stops = dict.fromkeys(syntax.turns.terminators.difference(codec.controls)) | stops
 
-    pause = _pause(model, syntax) if tools != {} else ""
+    pause = _pause(model, data)
     stand_ins = {
         text: stand_in
         for text, stand_in in patterns.stand_ins.items()
@@ -97,9 +97,16 @@ def _hidden_tokens_in(model: ChatModel, text: str) -> list[str]:
     return [token for token in spelled if token in codec.controls and codec.controls[token].id in codec.hidden_ids]
 
 
-def _pause(model: ChatModel, syntax: ChatSyntax) -> str:
+def last_ids(model: ChatModel, data: PromptRecord) -> list[int]:
+    """The end tokens that always end the reply to a prompt: not one after which the model may write its calls."""
+    pause = model.codec.controls.get(_pause(model, data))
+    return sorted(model.end_ids - {pause.id} if pause else model.end_ids)
+
+
+def _pause(model: ChatModel, data: PromptRecord | None) -> str:
     """The end token that a call starts with, where a call is a message of its own after the answer's."""
-    first = next(iter(syntax.reply.calls.head), None) if syntax.reply.calls else None
+    calls = syntax_for(model, data).reply.calls if data is None or data.tools else None
+    first = next(iter(calls.head), None) if calls else None
     token = model.codec.controls.get(first.text) if isinstance(first, TokenNode) else None
     return token.text if token and token.id in model.end_ids else ""
 

@@ -30,9 +30,10 @@ ADVICE: dict[str, str] = {
 class Fault(Exception):
     """An error response. `message` is for the client, and may quote it. Only `status` and `code` are for logs."""
 
-    def __init__(self, status: int, code: str, message: str, place: str | None = None) -> None:
-        super().__init__(status, code, message, place)  # all four, for its pickle
-        self.status, self.code, self.message, self.place = status, code, message, place
+    def __init__(self, status: int, code: str, message: str, place: str | None = None, cause: str = "") -> None:
+        """`cause` is for the log too. It may name paths and hosts, so no client is told of it."""
+        super().__init__(status, code, message, place, cause)  # all of them, for its pickle
+        self.status, self.code, self.message, self.place, self.cause = status, code, message, place, cause
 
     def body(self, protocol: Protocol) -> Json:
         if protocol == "messages":
@@ -61,8 +62,6 @@ def fault_of(error: PromptkitError) -> Fault:
 
 def fault_of_bug(error: BaseException) -> Fault:
     """Logs where it happened, without the exception's own words, which could quote a message."""
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
     steps = "".join(traceback.format_tb(error.__traceback__))
     logging.getLogger("promptkit").error("%s at:\n%s", type(error).__name__, steps)
     return Fault(500, "internal_error", "The server failed on this request. Its log says where.")

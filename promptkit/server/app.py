@@ -5,18 +5,20 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import Any
 
+from starlette.applications import Starlette
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import Route, Router
+from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from promptkit.messages import Json
 from promptkit.protocols.errors import Fault
-from promptkit.protocols.request import Protocol
 from promptkit.server.access import denial
 from promptkit.server.engines.adapter import Served
 from promptkit.server.metrics import CONTENT_TYPE
@@ -68,8 +70,12 @@ def create_app(preparer: Preparer, served: Served) -> ASGIApp:
         Route("/health", health),
         Route("/metrics", metrics),
     ]
-    # A bare router, since each layer of a Starlette application would handle every token.
-    app: ASGIApp = _Entrance(Router(routes, lifespan=lifespan), shared)
+    app: ASGIApp = Starlette(
+        routes=routes,
+        middleware=[Middleware(_Entrance, shared)],
+        exception_handlers={HTTPException: _unknown_route},
+        lifespan=lifespan,
+    )
     if origins := shared.settings.allowed_origins:
         app = CORSMiddleware(app, origins, ["GET", "POST"], ["*"], allow_private_network=True, expose_headers=["*"])
     return app
@@ -93,31 +99,24 @@ class _Entrance:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan" or scope["path"] == "/health":
-            return await self._route(scope, receive, send)
+            return await self.app(scope, receive, send)
         if scope["path"] != "/metrics" and not scope["path"].startswith("/v1/"):
             scope = {**scope, "path": f"/v1{scope['path']}"}
         if not (fault := denial(self.shared.settings, scope)):
-            return await self._route(scope, receive, send)
+            return await self.app(scope, receive, send)
         route = scope["path"] if scope["path"] in ROUTES else "other"
         self.shared.metrics.requests.labels(route, fault.status).inc()
         log.info("%s %d error=%s", route, fault.status, fault.code)
-        response = _refusal(scope, fault)
-        if fault.status == 401:
-            response.headers["www-authenticate"] = "Bearer"
-        return await response(scope, receive, send)
-
-    async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
-        try:
-            await self.app({**scope, "app": self}, receive, send)  # with an "app", the router raises for a 404 or 405
-        except HTTPException as error:
-            routes = ", ".join(f"POST {path}" for path in ROUTES)
-            message = f"There is no such route. This server has {routes} and GET /v1/models."
-            response = _refusal(scope, Fault(error.status_code, "unknown_route", message))
-            response.headers.update(error.headers or {})
-            await response(scope, receive, send)
+        headers = {"www-authenticate": "Bearer"} if fault.status == 401 else None
+        return await _refusal(scope, fault, headers)(scope, receive, send)
 
 
-def _refusal(scope: Scope, fault: Fault) -> Response:
+async def _unknown_route(request: Request, error: Any) -> Response:
+    routes = ", ".join(f"POST {path}" for path in ROUTES)
+    message = f"There is no such route. This server has {routes} and GET /v1/models."
+    return _refusal(request.scope, Fault(error.status_code, "unknown_route", message), error.headers)
+
+
+def _refusal(scope: Scope, fault: Fault, headers: dict[str, str] | None = None) -> Response:
     is_anthropics = scope["path"].startswith("/v1/messages") or "anthropic-version" in Headers(scope=scope)
-    protocol: Protocol = "messages" if is_anthropics else "chat"
-    return json_response(fault.body(protocol), fault.status)
+    return json_response(fault.body("messages" if is_anthropics else "chat"), fault.status, headers)

@@ -5,15 +5,17 @@ import logging
 import secrets
 import time
 from contextlib import aclosing
+from copy import copy
 
 from promptkit.chat.builder import PromptBuilder
 from promptkit.errors import ModelError
+from promptkit.protocols.errors import Fault
 from promptkit.server.discovery import check_vocabulary, identify
 from promptkit.server.engines.adapter import SampledToken, Served, Task
 from promptkit.server.engines.kinds import ADAPTERS
 from promptkit.server.reasoning import Steps, in_two_parts
 from promptkit.server.settings import Settings
-from promptkit.server.upstream import EngineFault, Upstream
+from promptkit.server.upstream import Upstream
 
 TRUSTED_SECONDS = 5
 """How long what the engine said of itself is taken to hold."""
@@ -33,7 +35,7 @@ class Engine:
         self._builder, self._settings = builder, settings
         self._lock = asyncio.Lock()
         self._seen_at = time.monotonic()
-        self._fault: EngineFault | None = None
+        self._fault: Fault | None = None
         self._names: set[int] = set()
         self._holds: dict[tuple[int, ...], bool] = {}
 
@@ -48,7 +50,7 @@ class Engine:
                 await self._learn()
             self._names.add(hash(name))
         if self._fault:
-            raise EngineFault(self._fault.status, self._fault.code, self._fault.message, self._fault.cause)
+            raise copy(self._fault)  # each request gives its own a traceback
         return self.served
 
     async def _learn(self) -> None:
@@ -59,10 +61,8 @@ class Engine:
         except ModelError as error:
             is_other = error.code == "other_vocabulary"
             message = "The engine now runs another model." if is_other else "The engine is not ready. Try again later."
-            self._fault, self.upstream.was_lost = (
-                EngineFault(503, "engine_unavailable", message, str(error)),
-                not is_other,
-            )
+            self._fault = Fault(503, "engine_unavailable", message, cause=str(error))
+            self.upstream.was_lost = not is_other
         else:
             if served != self.served:
                 logging.getLogger("promptkit").info("The engine now serves %s.", served)
@@ -95,7 +95,7 @@ class Engine:
 
         is_held = bool(task.grammar) and ADAPTERS[served.kind].may_hold_grammars and await holds_back(task.ids)
         if is_held and (not reasoning or await holds_back(task.ids + reasoning.skipping)):
-            raise EngineFault(400, "invalid_request", _HELD_BACK, _HELD_BACK)
+            raise Fault(400, "invalid_request", _HELD_BACK, cause=_HELD_BACK)
         if reasoning and (is_held or reasoning.budget is not None):
             return in_two_parts(generate, self._builder, task, reasoning, is_held)
         return generate(task)

@@ -7,11 +7,11 @@ from typing import Annotated, Any
 from pydantic import Field
 from pydantic_core import from_json
 
-from promptkit.errors import MessageError, PromptkitError
+from promptkit.errors import MessageError
+from promptkit.limits import MAX_CHARACTERS
 from promptkit.messages import Json
-from promptkit.protocols.body import Body, BodyObject, parse_body, read
+from promptkit.protocols.body import Body, BodyObject, read
 from promptkit.protocols.chat import MAX_CHOICES, StreamOptions, token_of
-from promptkit.protocols.errors import fault_of
 from promptkit.protocols.events import encode_json, quote
 from promptkit.server.engines.adapter import EngineError, Reader, Served
 from promptkit.server.engines.keys import engine_keys, limits_of
@@ -77,15 +77,8 @@ class _TokenizeBody(BodyObject):
 
 
 class _DetokenizeBody(BodyObject):
-    tokens: list[int]
+    tokens: Annotated[list[int], Field(max_length=MAX_CHARACTERS)]
     skip_special_tokens: bool = False
-
-
-def prepare_plain(route: str, served: Served, body: bytes | bytearray, preparer: Preparer) -> Plain:
-    try:
-        return PLAIN_ROUTES[route](preparer, served, parse_body(body))
-    except PromptkitError as error:
-        raise fault_of(error) from None
 
 
 def _completion(preparer: Preparer, served: Served, given: Any) -> Plain:

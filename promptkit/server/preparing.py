@@ -1,21 +1,20 @@
 """From the bytes of a request to what the engine is asked. All of it is computation, and runs beside the event loop."""
 
 from collections.abc import Iterable
-from contextvars import copy_context
 from dataclasses import dataclass, replace
 from functools import partial
 
 from promptkit.bounded import SALT
 from promptkit.chat.builder import PromptBuilder
 from promptkit.chat.grammar import grammar
-from promptkit.errors import MessageError, PromptkitError
+from promptkit.errors import MessageError
 from promptkit.grammar.request import needs_grammar
 from promptkit.messages import Json
 from promptkit.notes import Note
 from promptkit.prompt.prompt import Prompt, data_of
-from promptkit.prompt.replies import syntax_for
+from promptkit.prompt.replies import last_ids, syntax_for
 from promptkit.protocols.body import parse_body
-from promptkit.protocols.errors import fault_of, too_long
+from promptkit.protocols.errors import too_long
 from promptkit.protocols.request import ChatRequest, Protocol, errors_in_terms_of_body, notes_on, without_history
 from promptkit.protocols.routes import prompt_for
 from promptkit.reply.parser import ReplyParser
@@ -34,12 +33,12 @@ class Job:
     """A request that is ready for the engine."""
 
     request: ChatRequest
-    prompt: Prompt | None
     prompt_tokens: int
     injections: int
     notes: list[Note]
     tasks: list[Task]
-    """One for each choice."""
+    parsers: list[ReplyParser]
+    """One of each for each choice. The prompt is many times the size of its ids, and is not kept."""
 
     @property
     def all_prompt_tokens(self) -> int:
@@ -56,35 +55,28 @@ class Preparer:
     settings: Settings
 
     def prepare(self, served: Served, protocol: Protocol, body: bytes | bytearray, only_count: bool = False) -> Job:
-        return copy_context().run(self._prepare, served, protocol, body, only_count)  # the salt is for one request
+        """It sets the caches' salt, so each call needs a context of its own."""
+        images, adapter = Images(), ADAPTERS[served.kind]
+        request = images.read(served, protocol, given := parse_body(body))
+        request.sampling |= engine_keys(given, adapter.name, adapter.keys)
+        keep_caches_apart(request.sampling)
+        with room_for(None if only_count else served.context):
+            prompt = prompt_for(request, self.builder.build_prompt, self.settings.options)
+        with errors_in_terms_of_body(request):
+            tasks = [] if only_count else self._tasks(served, request, prompt, *limits_of(given))
+        parsers = [self._parser(request, prompt) for _ in tasks]
+        if illustrated := images.placed(prompt):  # only the engine can count it, and only as it starts on a reply
+            tasks = tasks or [Task(prompt.ids, 1, 1, [], request.sampling, "", None)]
+            tasks = [replace(task, illustrated=illustrated) for task in tasks]
+        notes = notes_on(request, prompt)
+        return Job(without_history(request, prompt), len(prompt), len(prompt.injections), notes, tasks, parsers)
 
-    def _prepare(self, served: Served, protocol: Protocol, body: bytes | bytearray, only_count: bool) -> Job:
-        try:
-            images, adapter = Images(), ADAPTERS[served.kind]
-            request = images.read(served, protocol, given := parse_body(body))
-            request.sampling |= engine_keys(given, adapter.name, adapter.keys)
-            keep_caches_apart(request.sampling)
-            with room_for(None if only_count else served.context):
-                prompt = prompt_for(request, self.builder.build_prompt, self.settings.options)
-            with errors_in_terms_of_body(request):
-                tasks = [] if only_count else self._tasks(served, request, prompt, *limits_of(given))
-            if illustrated := images.placed(prompt):  # only the engine can count it, and only as it starts on a reply
-                tasks = tasks or [Task(prompt.ids, 1, 1, [], request.sampling, "", None)]
-                tasks = [replace(task, illustrated=illustrated) for task in tasks]
-        except PromptkitError as error:
-            raise fault_of(error) from None
-        notes, request = notes_on(request, prompt), without_history(request, prompt)
-        return Job(request, None if only_count else prompt, len(prompt), len(prompt.injections), notes, tasks)
-
-    def parsers(self, job: Job) -> list[ReplyParser]:
-        stop, repair = job.request.stop, self.settings.repair
-        is_streamed = job.request.stream and not repair  # what has been sent cannot be mended
-        return [
-            self.builder.reply_parser(
-                job.prompt, stop=stop, stop_in_answer_only=True, repair=repair, stream_arguments=is_streamed
-            )
-            for _ in job.tasks
-        ]
+    def _parser(self, request: ChatRequest, prompt: Prompt) -> ReplyParser:
+        repair = self.settings.repair
+        is_streamed = request.stream and not repair  # what has been sent cannot be mended
+        return self.builder.reply_parser(
+            prompt, stop=request.stop, stop_in_answer_only=True, repair=repair, stream_arguments=is_streamed
+        )
 
     def _tasks(
         self, served: Served, request: ChatRequest, prompt: Prompt, limit: int | None, budget: int | None
@@ -104,23 +96,11 @@ class Preparer:
             reasoning = reasoning_ahead(builder, prompt, syntax, budget, grammar_after if text else lambda _: "")
         # Agents ask for far more than a small model's context holds, which vLLM and SGLang would refuse.
         limit = request.max_tokens or limit or served.defaults.get("max_new_tokens")
-        limit, ends = limit and min(limit, room), self._end_ids(request, prompt)
-        task = Task(
-            prompt.ids, room, limit, ends, request.sampling, text, request.top_logprobs, request.model, reasoning
-        )
+        ends = [] if request.sampling.get("ignore_eos") else last_ids(data.model, data)
+        ends += request.sampling.get("stop_token_ids", ())
+        limit, sampling = limit and min(limit, room), request.sampling
+        task = Task(prompt.ids, room, limit, ends, sampling, text, request.top_logprobs, request.model, reasoning)
         return [_varied(task, index) for index in range(request.n)]
-
-    def _end_ids(self, request: ChatRequest, prompt: Prompt) -> list[int]:
-        """The ids at which the engine is to stop: not an end token after which the model writes its calls."""
-
-        def is_last(token: int) -> bool:
-            parser = self.builder.reply_parser(prompt)
-            parser.push(token)
-            return parser.done
-
-        ends = [] if request.sampling.get("ignore_eos") else sorted(self.builder.eog_ids)
-        ends = [token for token in ends if "tools" not in request.options or is_last(token)]
-        return [*ends, *request.sampling.get("stop_token_ids", ())]
 
 
 def keep_caches_apart(sampling: Json) -> None:

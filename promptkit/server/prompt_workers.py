@@ -10,11 +10,11 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import Context
-from functools import partial
 from time import monotonic, thread_time
 from typing import TypeVar
 
-from promptkit.server.preparing import Preparer
+from promptkit.errors import PromptkitError
+from promptkit.protocols.errors import fault_of
 from promptkit.stopping import CHECKPOINT
 
 Result = TypeVar("Result")
@@ -44,7 +44,10 @@ class _Lane:
                     raise _Stopped
 
             CHECKPOINT.set(checkpoint)
-            return work()
+            try:
+                return work()
+            except PromptkitError as error:
+                raise fault_of(error) from None
 
         self._requests += 1
         try:
@@ -55,15 +58,14 @@ class _Lane:
 
 
 class PromptWorkers:
-    def __init__(self, preparer: Preparer) -> None:
-        self._preparer = preparer
+    def __init__(self) -> None:
         self._for_small, self._for_large = _Lane(32, 1), _Lane(2, 1)
         self._slower, self._slowest = _Lane(1, 4), _Lane(1, math.inf)
 
-    async def run(self, work: Callable[[Preparer], Result], size: int) -> Result:
-        """The result of `work`, on a body of `size` bytes."""
+    async def run(self, work: Callable[[], Result], size: int) -> Result:
+        """The result of `work` on a body of `size` bytes, in a context of its own. A bad body raises a `Fault`."""
         seconds = _CHEAP_SECONDS + _CHEAP_SECONDS_PER_BYTE * size
         for lane in (self._for_large if size > _LARGE_BODY else self._for_small, self._slower):
             with suppress(_Stopped):
-                return await lane.run(partial(work, self._preparer), seconds)
-        return await self._slowest.run(partial(work, self._preparer), seconds)
+                return await lane.run(work, seconds)
+        return await self._slowest.run(work, seconds)

@@ -7,10 +7,8 @@ import secrets
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
-from dataclasses import replace
 from functools import partial
 
-import anyio
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import Send
 
@@ -22,17 +20,15 @@ from promptkit.protocols.events import encode_json
 from promptkit.protocols.request import ChatRequest, Protocol
 from promptkit.protocols.routes import read_body, writer_for
 from promptkit.protocols.writer import Writer
-from promptkit.reply.parser import ReplyParser
 from promptkit.server.answering import Answer
 from promptkit.server.connections import Bodies
 from promptkit.server.engine import Engine
 from promptkit.server.engines.adapter import Served, Task
 from promptkit.server.metrics import Metrics
-from promptkit.server.plain_routes import COMPLETIONS, PLAIN_ROUTES, Completion, Plain, prepare_plain
+from promptkit.server.plain_routes import COMPLETIONS, PLAIN_ROUTES, Completion, Plain
 from promptkit.server.preparing import Job, Preparer
 from promptkit.server.prompt_workers import PromptWorkers
 from promptkit.server.responding import Responder
-from promptkit.server.upstream import EngineFault
 
 ROUTES: dict[str, Protocol] = {
     "/v1/chat/completions": "chat",
@@ -57,7 +53,7 @@ class Shared:
         self.preparer, self.settings = preparer, preparer.settings
         self.engine = Engine(preparer.builder, preparer.settings, served)
         self.metrics = Metrics()
-        self.prompt_workers = PromptWorkers(preparer)
+        self.prompt_workers = PromptWorkers()
         self.bodies = Bodies(self.settings.max_body_bytes)
 
 
@@ -77,7 +73,6 @@ class RequestHandler:
         self._body = bytearray()
         self._is_streamed: bool | None = None
         self._has_started = self._has_token = False
-        self._fault: Fault | None = None
 
     async def run(self) -> None:
         metrics = self._shared.metrics
@@ -94,33 +89,18 @@ class RequestHandler:
 
     async def _respond(self) -> None:
         try:
-            # Leaving the group early ends the building, and closes the connections to the engine, which cancels there.
-            async with anyio.create_task_group() as group:
-                try:
-                    async with self._shared.bodies.read(self._request) as self._body:
-                        group.start_soon(self._cancel_when_client_leaves, group.cancel_scope)
-                        group.start_soon(self._out.keep_alive, self._shared.settings.keep_alive, self._signs_of_life)
-                        answer = await self._prepare()
-                    await answer()
-                except Fault as fault:
-                    self._keep(fault)
-                except ClientDisconnect:
-                    pass
-                group.cancel_scope.cancel()
+            # An error in the group ends the building, and closes the connections to the engine, which cancels there.
+            async with asyncio.TaskGroup() as group:
+                async with self._shared.bodies.read(self._request) as self._body:
+                    keep_alive = self._out.keep_alive(self._shared.settings.keep_alive, self._signs_of_life)
+                    watchers = list(map(group.create_task, (self._out.raise_when_client_leaves(), keep_alive)))
+                    answer = await self._prepare()
+                await answer()
+                for watcher in watchers:
+                    watcher.cancel()
         except Exception as error:
-            self._fault = fault_of_bug(error)
-        if self._fault:
-            await self._fail(self._fault)
-
-    def _keep(self, fault: Fault) -> None:
-        """Keeps the first fault, without its frames: they hold the request's texts, in a cycle with this handler."""
-        fault.__traceback__ = fault.__context__ = None
-        self._fault = self._fault or fault
-
-    async def _cancel_when_client_leaves(self, scope: anyio.CancelScope) -> None:
-        while (await self._request.receive())["type"] != "http.disconnect":
-            pass
-        scope.cancel()
+            if fault := _fault_for(error):
+                await self._fail(fault)
 
     async def _signs_of_life(self) -> str | None:
         if self._is_streamed is None:  # it still waits to be built
@@ -145,11 +125,11 @@ class RequestHandler:
         shared, body = self._shared, self._body
         if shared.settings.log_messages:
             log.info("%s request: %r", self._route, body.decode(errors="replace"))
-        run = partial(shared.prompt_workers.run, size=len(body))
+        run, preparer = partial(shared.prompt_workers.run, size=len(body)), shared.preparer
         served = shared.engine.served if self._is_local else await shared.engine.current()
-        if self._route in PLAIN_ROUTES:
-            return partial(self._answer_plain, await run(partial(prepare_plain, self._route, served, body)))
-        job, parsers = await run(partial(_prepare_chat, served, self._protocol, body, self._is_local))
+        if read_plain := PLAIN_ROUTES.get(self._route):
+            return partial(self._answer_plain, await run(lambda: read_plain(preparer, served, parse_body(body))))
+        job = await run(partial(preparer.prepare, served, self._protocol, body, self._is_local))
         self._count_findings(job.injections, len(job.notes))
         self._facts["prompt_tokens"] = job.prompt_tokens
         if shared.settings.log_messages and job.notes:
@@ -159,7 +139,7 @@ class RequestHandler:
         writer = self._writer = self._writer or writer_for(job.request, served.model, job.prompt_tokens)
         writer.request, writer.prompt_tokens = job.request, job.prompt_tokens  # it may be older than the prompt
         self._is_streamed = job.request.stream
-        return partial(self._answer, job, parsers, writer)
+        return partial(self._answer, job, writer)
 
     async def _answer_plain(self, plain: Plain) -> None:
         if self._is_local:
@@ -199,17 +179,13 @@ class RequestHandler:
                 await anext(batches)
         await self._send_whole({"input_tokens": job.all_prompt_tokens}, 200)
 
-    async def _answer(self, job: Job, parsers: list[ReplyParser], writer: Writer) -> None:
-        preparer, metrics = self._shared.preparer, self._shared.metrics
+    async def _answer(self, job: Job, writer: Writer) -> None:
+        builder, metrics = self._shared.preparer.builder, self._shared.metrics
         await self._shared.engine.current(job.request.model)
-        answers = []
-        async with anyio.create_task_group() as group:
-            for index, (task, parser) in enumerate(zip(job.tasks, parsers, strict=True)):
-                answers.append(Answer(preparer.builder, parser, writer, index))
-                group.start_soon(self._generate, task, answers[-1], writer, group.cancel_scope)
-        if self._fault:
-            return
-        replies = [answer.parser.reply for answer in answers]
+        async with asyncio.TaskGroup() as group:
+            for index, (task, parser) in enumerate(zip(job.tasks, job.parsers, strict=True)):
+                group.create_task(self._generate(task, Answer(builder, parser, writer, index), writer))
+        replies = [parser.reply for parser in job.parsers]
         self._count_tokens(job.all_prompt_tokens, sum(each.ending.tokens for each in writer.choices if each.ending))
         metrics.parse_errors.inc(sum(len(reply.errors) for reply in replies))
         metrics.repairs.inc(sum(len(reply.repairs) for reply in replies))
@@ -218,28 +194,24 @@ class RequestHandler:
         last_event = "data: [DONE]\n\n" if self._protocol == "chat" else ""
         await (self._end_stream(last_event) if job.request.stream else self._send_whole(writer.whole(), 200))
 
-    async def _generate(self, task: Task, answer: Answer, writer: Writer, siblings: anyio.CancelScope) -> None:
+    async def _generate(self, task: Task, answer: Answer, writer: Writer) -> None:
         """Relays one choice. The engine is read only as fast as the client reads, so nothing gathers between."""
-        try:
-            async with aclosing(await self._shared.engine.generate(task, self._id)) as batches:
-                async for steps in batches:
-                    if task.illustrated:
-                        writer.prompt_tokens = task.illustrated.tokens
-                    events = answer.events(steps) if self._has_token else self._begin(writer) + answer.events(steps)
-                    if events:
-                        await self._out.send_events(events)
-                    if answer.fault:
-                        self._shared.metrics.parse_errors.inc(answer.fault.code == "malformed_call")
-                        raise answer.fault
-                    if answer.choice.ending:
-                        return
-        except Fault as fault:
-            self._keep(fault)
-            siblings.cancel()
+        async with aclosing(await self._shared.engine.generate(task, self._id)) as batches:
+            async for steps in batches:
+                events = answer.events(steps) if self._has_token else self._begin(task, writer) + answer.events(steps)
+                if events:
+                    await self._out.send_events(events)
+                if answer.fault:
+                    self._shared.metrics.parse_errors.inc(answer.fault.code == "malformed_call")
+                    raise answer.fault
+                if answer.choice.ending:
+                    return
 
-    def _begin(self, writer: Writer) -> str:
+    def _begin(self, task: Task, writer: Writer) -> str:
         self._has_token = True
         self._shared.metrics.first_token.labels(self._route).observe(time.perf_counter() - self._began)
+        if task.illustrated:
+            writer.prompt_tokens = task.illustrated.tokens
         return self._start(writer)
 
     def _start(self, writer: Writer) -> str:
@@ -248,7 +220,7 @@ class RequestHandler:
 
     async def _fail(self, fault: Fault) -> None:
         self._facts["error"] = fault.code
-        if isinstance(fault, EngineFault):
+        if fault.cause:
             self._facts["cause"] = repr(fault.cause)
         if fault.code == "control_token_in_input":
             self._count_findings(1, 0)
@@ -270,9 +242,10 @@ class RequestHandler:
         await self._out.end_stream(last_events)
 
 
-def _prepare_chat(
-    served: Served, protocol: Protocol, body: bytearray, only_count: bool, preparer: Preparer
-) -> tuple[Job, list[ReplyParser]]:
-    job = preparer.prepare(served, protocol, body, only_count)
-    # A prompt is many times the size of its ids, and is not kept for the length of a stream.
-    return replace(job, prompt=None), [] if only_count else preparer.parsers(job)
+def _fault_for(error: BaseException) -> Fault | None:
+    """What a client is told of the first error that its request met. None if it has left."""
+    while isinstance(error, BaseExceptionGroup):
+        error.__traceback__, error = None, error.exceptions[0]
+    fault = error if isinstance(error, Fault) else None if isinstance(error, ClientDisconnect) else fault_of_bug(error)
+    error.__traceback__ = error.__context__ = None  # the frames hold the request's texts, in a cycle with its handler
+    return fault

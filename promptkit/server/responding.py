@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Send
 from uvicorn.protocols.http.flow_control import FlowControl
@@ -34,6 +34,11 @@ class Responder:
 
     async def send_whole(self, body: Json | str, status: int) -> None:
         await json_response(body, status, self.headers)(self._request.scope, self._request.receive, self._send)
+
+    async def raise_when_client_leaves(self) -> None:
+        while (await self._request.receive())["type"] != "http.disconnect":
+            pass
+        raise ClientDisconnect
 
     async def keep_alive(self, seconds: float, signs_of_life: Callable[[], Awaitable[str | None]]) -> None:
         """Breaks each silence of `seconds` with those events, or else a comment. None is for what is no stream."""

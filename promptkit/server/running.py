@@ -24,6 +24,7 @@ from uvicorn.supervisors import Multiprocess
 
 from promptkit.batch.workers import end_with
 from promptkit.chat.builder import PromptBuilder, require_template
+from promptkit.errors import PromptkitError
 from promptkit.protocols.errors import Fault
 from promptkit.server.app import create_app
 from promptkit.server.connections import Connection
@@ -89,6 +90,7 @@ def config_for(make_app: Callable[[], ASGIApp], settings: Settings, **more: Any)
         factory=True,
         http=cast(type[Connection], partial(Connection, settings.client_timeout)),
         ws="none",
+        proxy_headers=False,  # nothing here reads a client's address
         access_log=False,  # it would print query strings, where some clients put their key
         timeout_keep_alive=75,  # longer than clients and load balancers keep an idle connection
         timeout_graceful_shutdown=math.ceil(settings.shutdown_timeout),
@@ -130,8 +132,8 @@ def _worker_app(preparer: Preparer, served: Served) -> ASGIApp:
     # What is imported and derived on first use must not delay the first client.
     greeting = {"messages": [{"role": "user", "content": "Hi"}]}
     for body in (greeting, greeting | {"tools": [{"type": "function", "function": {"name": "f", "parameters": {}}}]}):
-        with suppress(Fault):
-            preparer.parsers(preparer.prepare(served, "chat", json.dumps(body).encode()))
+        with suppress(Fault, PromptkitError):
+            preparer.prepare(served, "chat", json.dumps(body).encode())
     gc.freeze()  # or each full collection would walk the vocabulary, while every stream waits
     gc.set_threshold(50_000)  # or collecting would be most of the time to parse a body of many small objects
     return create_app(preparer, served)

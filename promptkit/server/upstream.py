@@ -11,10 +11,10 @@ from urllib.parse import unquote, urlsplit
 
 import aiohttp
 from aiohttp.http import HttpProcessingError
+from pydantic_core import PydanticSerializationError, to_json
 
 from promptkit.messages import Json
 from promptkit.protocols.errors import Fault, too_long
-from promptkit.protocols.events import encode_json
 from promptkit.server.engines.adapter import EngineError, Item, Reader
 from promptkit.server.event_stream import EventReader, Watchdog
 from promptkit.server.settings import Settings
@@ -27,15 +27,7 @@ _ADDRESS = re.compile(r"\S*(?:[/\\]|\w\.[a-zA-Z]|\d\.\d+\.\d|\w:\d)\S*")
 """A word that may be a path or a host."""
 
 
-class EngineFault(Fault):
-    """A fault with a `cause` for the log. That may name paths and hosts, so no client is told of it."""
-
-    def __init__(self, status: int, code: str, message: str, cause: str) -> None:
-        super().__init__(status, code, message)
-        self.cause = cause
-
-
-class _BrokeOff(EngineFault):
+class _BrokeOff(Fault):
     pass
 
 
@@ -78,7 +70,7 @@ class Upstream:
         """Posts `body`, or else gets `path`."""
         method = "GET" if body is None else "POST"
         headers = {"Content-Type": "application/json"} | ({"X-Request-Id": request_id} if request_id else {})
-        data = encode_json(body) if isinstance(body, dict) else body
+        data = _encoded(body) if isinstance(body, dict) else body
         return await self._session.request(method, self.url + path, data=data, headers=headers, allow_redirects=False)
 
     async def is_healthy(self) -> bool:
@@ -146,20 +138,27 @@ class Upstream:
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
             self.was_lost = True
             message = "The engine cannot be reached. Try again later."
-            raise EngineFault(503, "engine_unavailable", message, str(error)) from None
+            raise Fault(503, "engine_unavailable", message, cause=str(error)) from None
         except TimeoutError:
             raise Fault(504, "engine_timeout", f"The engine said nothing for {self.patience:g} seconds.") from None
         except (aiohttp.ClientError, HttpProcessingError, EOFError) as error:
             self.was_lost = True
             message = "The engine broke off before the reply was finished. Try again."
-            raise _BrokeOff(502, "engine_failed", message, f"{type(error).__name__}: {error}") from None
+            raise _BrokeOff(502, "engine_failed", message, cause=f"{type(error).__name__}: {error}") from None
+
+
+def _encoded(body: Json) -> bytes:
+    try:
+        return to_json(body)  # five times as quick with ids as the standard library, while every stream waits
+    except PydanticSerializationError:
+        raise Fault(400, "invalid_request", "A text for the engine holds half a surrogate pair. Remove it.") from None
 
 
 def _fault_in_answer(reader: Reader[Item], error: Exception) -> Fault:
     if isinstance(error, EngineError):
         return _fault(error)
     message = f"The engine sent an event that is not {reader.name}'s."  # the event itself could hold a reply
-    return EngineFault(502, "engine_failed", message, f"{message} {type(error).__name__}: {error}")
+    return Fault(502, "engine_failed", message, cause=f"{message} {type(error).__name__}: {error}")
 
 
 def _fault(error: EngineError) -> Fault:
@@ -169,12 +168,11 @@ def _fault(error: EngineError) -> Fault:
         reason = _ADDRESS.sub("...", message.partition("\n")[0])
         if _TOO_LONG.search(f"{error.kind} {message}"):
             return too_long(f"the engine says: {reason}")
-        return EngineFault(400, "invalid_request", f"The engine refuses the request: {reason}.", cause)
+        return Fault(400, "invalid_request", f"The engine refuses the request: {reason}.", cause=cause)
     if status in (401, 403):  # its words could hold part of a key
         message = "The engine does not accept this server's key. Tell the server's operator."
-        return EngineFault(502, "engine_failed", message, f"Status {status}")
+        return Fault(502, "engine_failed", message, cause=f"Status {status}")
     if status in (429, 503):
-        return EngineFault(503, "engine_unavailable", "The engine is not ready. Try again later.", cause)
-    return EngineFault(
-        502, "engine_failed", f"The engine failed with status {status}. The server's log says why.", cause
-    )
+        return Fault(503, "engine_unavailable", "The engine is not ready. Try again later.", cause=cause)
+    message = f"The engine failed with status {status}. The server's log says why."
+    return Fault(502, "engine_failed", message, cause=cause)

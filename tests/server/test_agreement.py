@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from promptkit.protocols.errors import Fault
+from promptkit import PromptkitError
+from promptkit.protocols.errors import Fault, fault_of
 from promptkit.protocols.routes import writer_for
 from promptkit.server.answering import Answer
 from promptkit.server.engines.adapter import Finish, SampledToken, Served
@@ -35,7 +36,7 @@ def answer(preparer, protocol, ids, is_cut_off, stream):
     job = preparer.prepare(SERVED, protocol, body)
     writer = writer_for(job.request, "m", job.prompt_tokens)
     steps = [*(SampledToken(token, at + 1) for at, token in enumerate(ids)), Finish(is_cut_off, len(ids))]
-    choice = Answer(preparer.builder, preparer.parsers(job)[0], writer, 0)
+    choice = Answer(preparer.builder, job.parsers[0], writer, 0)
     choice.events(steps)
     return None if choice.fault else writer.whole()
 
@@ -100,6 +101,8 @@ def test_a_wrong_value_anywhere_is_taken_or_400_but_never_a_crash(case, number, 
     container[key] = value
     preparer = preparer_for(QWEN3)
     try:
-        assert preparer.parsers(preparer.prepare(SERVED, protocol, json.dumps(body).encode()))
+        assert preparer.prepare(SERVED, protocol, json.dumps(body).encode()).parsers
+    except PromptkitError as error:
+        assert fault_of(error).status == 400
     except Fault as fault:
         assert fault.status == 400

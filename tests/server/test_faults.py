@@ -259,6 +259,11 @@ def test_a_bug_is_500_and_its_log_holds_no_text(server, monkeypatch, caplog):
     assert "KeyError" in caplog.text and "my secret" not in caplog.text + response.text
 
 
+def test_half_a_surrogate_pair_for_the_engine_is_the_clients_fault(server):
+    body = rb'{"messages": [{"role": "user", "content": "Hi"}], "samplers": ["\ud800"]}'
+    assert "surrogate" in error_of(server.http.post(ROUTES["chat"], content=body), "chat")["message"]
+
+
 def test_an_unknown_route_has_its_vendors_shape(server):
     assert error_of(server.http.post("/v1/embeddings"), "chat")["code"] == "unknown_route"
     assert error_of(server.http.get("/v1/messages/batches"), "messages")["type"] == "not_found_error"

@@ -1,13 +1,16 @@
 """No client can hold up another, or hold the server's time or memory without bound."""
 
+import json
 import time
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
 import pytest
 
+import promptkit
 from tests.chats import user
-from tests.server.rig import ROUTES, head_for, start, wait_until
+from tests.server.rig import ROUTES, body_for, events_in, head_for, start, wait_until
 
 LARGE = {"metadata": {"user_id": "a" * 1_100_000}}
 SLOW_TEMPLATE = (
@@ -78,6 +81,36 @@ def test_a_text_far_past_the_context_is_refused_uncounted_but_can_be_counted(ser
     assert error["code"] == "context_length_exceeded" and "at least" in error["message"]
     counts = [server.http.post("/v1/messages/count_tokens", json={"messages": [user("a" * n)]}) for n in (1, 200_001)]
     assert counts[1].json()["input_tokens"] - counts[0].json()["input_tokens"] == 200_000
+
+
+@pytest.mark.parametrize(
+    ("reader", "more", "words"),
+    [
+        ("chat", {"messages": [[]] * 90_000}, r"messages\[0\] must be an object"),
+        ("chat", {"logit_bias": dict.fromkeys(map(str, range(90_000)), "")}, "logit_bias must be a number"),
+        ("messages", {"messages": [user([1] * 90_000)]}, r"messages\[0\].content\[0\] must be an object"),
+        ("messages", {"messages": [user("Hi")] * 100_001}, "messages must have at most 100000 items, not"),
+        ("responses", {"input": [user("Hi")] * 100_001}, "input must have at most 100000 items, not"),
+    ],
+)
+def test_a_body_is_refused_at_its_first_fault_and_not_after_its_last(reader, more, words):
+    read, body = getattr(promptkit, f"read_{reader}_request"), body_for(reader, **more)
+    tracemalloc.start()
+    try:
+        with pytest.raises(promptkit.MessageError, match=words):
+            read(body)
+        assert tracemalloc.get_traced_memory()[1] < 2**20
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_client_of_http_1_0_gets_a_stream_without_chunks(server):
+    server.engine.says("Hi")
+    data = json.dumps(body_for("chat", stream=True)).encode()
+    with server.socket(head_for(ROUTES["chat"], len(data)).replace(b"1.1", b"1.0") + data) as connection:
+        head, _, body = connection.makefile("rb").read().decode().partition("\r\n\r\n")
+    assert "chunked" not in head and "\r" not in body and body.endswith("data: [DONE]\n\n")
+    assert "".join(each["choices"][0]["delta"].get("content", "") for each in events_in(body)) == "Hi"
 
 
 def test_bodies_past_the_room_for_them_are_refused_but_not_small_ones(monkeypatch):

@@ -71,6 +71,16 @@ def test_a_stream_is_relayed_and_never_ends_well_if_it_breaks(vllm):
         assert events_in(text)[-1]["error"]["code"] == "engine_failed" and "[DONE]" not in text and "srv" not in text
 
 
+def test_a_stream_comes_back_in_ascii_with_an_event_on_each_line(servers):
+    server = servers("vllm")
+    server.engine.says(
+        "a", framed=lambda data: f"data: {data}\n\n".replace("?", "é\u2028🦉").replace(", ", ",\ndata:").encode()
+    )
+    text = server.http.post(PATH, json={"prompt": "Hi", "stream": True}).text
+    assert text.isascii() and text.endswith("}\n\ndata: [DONE]\n\n")
+    assert [each["choices"][0]["text"] for each in events_in(text)] == ["é\u2028🦉"] * 2
+
+
 def test_the_engines_refusal_is_told_as_on_the_chat_routes(vllm):
     vllm.engine.completion = vllm.engine.too_long(8000, 8000)
     assert vllm.http.post(PATH, json={"prompt": "Hi"}).json()["error"]["code"] == "context_length_exceeded"
@@ -93,6 +103,7 @@ def test_tokenize_and_detokenize_take_each_engines_form(server):
     assert [each["piece"] for each in pieces] == ["a", [0xC3], [0xB8]]
     assert ids[0] not in server.http.post("/tokenize", json={"content": TEXT, "parse_special": False}).json()["tokens"]
     assert server.http.post("/tokenize", json={"prompt": "a" * 200_000}).json()["count"] == 200_000
+    assert server.http.post("/detokenize", json={"tokens": ids[-3:-2] * 100_001}).json()["text"] == "s" * 100_001
     assert server.http.post("/detokenize", json={"tokens": ids}).json() == dict.fromkeys(
         ("content", "prompt", "text"), TEXT
     )
