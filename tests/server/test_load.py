@@ -89,8 +89,6 @@ def test_a_text_far_past_the_context_is_refused_uncounted_but_can_be_counted(ser
         ("chat", {"messages": [[]] * 90_000}, r"messages\[0\] must be an object"),
         ("chat", {"logit_bias": dict.fromkeys(map(str, range(90_000)), "")}, "logit_bias must be a number"),
         ("messages", {"messages": [user([1] * 90_000)]}, r"messages\[0\].content\[0\] must be an object"),
-        ("messages", {"messages": [user("Hi")] * 100_001}, "messages must have at most 100000 items, not"),
-        ("responses", {"input": [user("Hi")] * 100_001}, "input must have at most 100000 items, not"),
     ],
 )
 def test_a_body_is_refused_at_its_first_fault_and_not_after_its_last(reader, more, words):
@@ -102,6 +100,12 @@ def test_a_body_is_refused_at_its_first_fault_and_not_after_its_last(reader, mor
         assert tracemalloc.get_traced_memory()[1] < 2**20
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize(("reader", "key"), [("chat", "messages"), ("responses", "input")])
+def test_a_list_that_is_too_long_is_refused_before_its_items_are_converted(reader, key):
+    with pytest.raises(promptkit.MessageError, match=f"{key} must have at most 100000 items, not 100001"):
+        getattr(promptkit, f"read_{reader}_request")({key: [{}] * 100_001})
 
 
 def test_a_client_of_http_1_0_gets_a_stream_without_chunks(server):
