@@ -25,7 +25,7 @@ _SIGNATURE = inspect.signature(_OWN_METHOD)
 _ALSO_OPTIONS = ("tools", "documents", "add_generation_prompt", "continue_final_message")
 
 # Kept apart from the tokenizers, so that use changes neither their pickles nor the hashes that `datasets` takes.
-_BUILDERS: WeakKeyDictionary[Any, tuple[str, Callable[[str], PromptBuilder]]] = WeakKeyDictionary()
+_BUILDERS: WeakKeyDictionary[Any, tuple[int, object, Callable[[str], PromptBuilder]]] = WeakKeyDictionary()
 
 
 def protect(
@@ -103,11 +103,11 @@ class _Protected:
     def _builder(self, source: str) -> PromptBuilder:
         """The template is always named, so that a maker's format never takes the place of the tokenizer's own."""
         plain = self.unprotected
-        controls = plain.all_special_tokens, getattr(plain, "chat_control_tokens", None)
-        state = repr((len(plain), plain.special_tokens_map, controls, plain.chat_template))
-        if self not in _BUILDERS or _BUILDERS[self][0] != state:
-            _BUILDERS[self] = state, lru_cache(8)(load(plain, engine=self._engine).with_template)
-        return _BUILDERS[self][1](Source(source))
+        if self not in _BUILDERS or _BUILDERS[self][1] != _state(plain, _BUILDERS[self][0]):
+            next_id = max([plain.vocab_size, *(token + 1 for token in plain.added_tokens_decoder)])
+            builder = load(plain, engine=self._engine)
+            _BUILDERS[self] = next_id, _state(plain, next_id), lru_cache(8)(builder.with_template)
+        return _BUILDERS[self][2](Source(source))
 
     def _add_tokens(self, *args: Any, **kwargs: Any) -> Any:
         _BUILDERS.pop(self, None)  # a token that the vocabulary already has leaves its length as it was
@@ -125,6 +125,17 @@ class _Protected:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _blank, (type(self).__bases__[1],), vars(self)
+
+
+def _state(tokenizer: Any, next_id: int) -> object:
+    """What a builder depends on. A new token shows at `next_id`, which spares counting thousands of added ones."""
+    controls = tokenizer.all_special_tokens, tokenizer.special_tokens_map, getattr(tokenizer, "chat_control_tokens", ())
+    return (
+        tokenizer.vocab_size,
+        tokenizer.backend_tokenizer.id_to_token(next_id),
+        repr(controls),
+        tokenizer.chat_template,
+    )
 
 
 def _own_state(tokenizer: Any) -> dict[str, Any]:
