@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from promptkit.errors import MessageError
 from promptkit.grammar.forms import FormWriter, lead_of
-from promptkit.grammar.notations import GAP, Framing, json_notation, python_notation
+from promptkit.grammar.notations import GAP, json_notation, python_notation
 from promptkit.grammar.request import Demands, Tool
 from promptkit.grammar.rules import Budget, Repeat, Rule, Symbol, Symbols, optional
 from promptkit.grammar.schemas import MAX_CHOICES
@@ -30,7 +30,7 @@ class Calls:
             problem = f"are more than the {MAX_CHOICES:,} that a grammar can hold."
             raise MessageError.at("tools", problem, "Offer fewer.", code="grammar_too_large")
         self._syntax, self._forms = syntax, forms
-        self._framings: list[Framing] = [json_notation(tokens)]
+        self._framings = [json_notation(tokens)]
         if isinstance(syntax.body, TaggedArguments):
             self._framings = [tagged(syntax.body, syntax.head, forms, tokens)]
         elif syntax.python_literals:
@@ -49,9 +49,8 @@ class Calls:
 
     def _one(self, head: ReplyForm) -> Rule:
         if not head.has(Name):
-            return Rule(
-                "call", [(*self._forms.symbols(head), Rule("tools", [(each,) for each in self._bodies.values()]))]
-            )
+            tools = Rule("tools", [(body,) for body in self._bodies.values()])
+            return Rule("call", [(*self._forms.symbols(head), tools)])
         return Rule("call", [(*self._forms.symbols(head, {Name: name}), body) for name, body in self._bodies.items()])
 
     def _body(self, tool: Tool, budget: Budget) -> Rule:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Protocol
 
 from promptkit.grammar.rules import Repeat, Rule, Symbol, Symbols, chars
 from promptkit.grammar.strings import Quoting
@@ -29,47 +28,35 @@ class Notation:
     """Nothing marks a string, so one must not look like a value of another type that the schema allows."""
 
 
-class Framing(Protocol):
-    """One way to write lists and objects: what surrounds them, and each of their entries."""
-
-    values: Notation
-    keys: tuple[Quoting, ...]
-    repeats_keys: bool
-    """Whether a value's closing tag has its key again."""
-
-    def around(self, kind: str, entries: Rule | None) -> Symbols:
-        """A whole "object" or "array". None stands for no entries."""
-
-    def entry(self, is_first: bool, key: Symbol | None, value: ValueOf) -> Symbols:
-        """An object's member, or with no key an array's item."""
-
-
 @dataclass(eq=False)
-class Brackets:
-    """The `Framing` of JSON and Python."""
+class Framing:
+    """One way to write lists and objects: what surrounds them, and each of their entries. This one is JSON's."""
 
     values: Notation
     keys: tuple[Quoting, ...]
     repeats_keys: bool = False
+    """Whether a value's closing tag has its key again."""
 
     def around(self, kind: str, entries: Rule | None) -> Symbols:
+        """A whole "object" or "array". None stands for no entries."""
         opener, closer = "{}" if kind == "object" else "[]"
         return (opener, GAP, entries, GAP, closer) if entries else (opener, GAP, closer)
 
     def entry(self, is_first: bool, key: Symbol | None, value: ValueOf) -> Symbols:
+        """An object's member, or with no key an array's item."""
         comma: Symbols = () if is_first else (",", GAP)
         return (*comma, value(None)) if key is None else (*comma, key, ":", GAP, value(None))
 
 
-def _bracketed(strings: tuple[Quoting, ...], words: tuple[str, str, str]) -> Brackets:
-    brackets = Brackets(Notation(strings, (words,)), strings)
+def _bracketed(strings: tuple[Quoting, ...], words: tuple[str, str, str]) -> Framing:
+    brackets = Framing(Notation(strings, (words,)), strings)
     brackets.values.containers.append(brackets)
     return brackets
 
 
-def json_notation(tokens: frozenset[str], ends: frozenset[str] = frozenset()) -> Brackets:
+def json_notation(tokens: frozenset[str], ends: frozenset[str] = frozenset()) -> Framing:
     return _bracketed((Quoting(('"',), ('"',), "json", ends, tokens),), JSON_WORDS)
 
 
-def python_notation(tokens: frozenset[str], ends: frozenset[str] = frozenset()) -> Brackets:
+def python_notation(tokens: frozenset[str], ends: frozenset[str] = frozenset()) -> Framing:
     return _bracketed(tuple(Quoting((quote,), (quote,), "python", ends, tokens) for quote in "'\""), PYTHON_WORDS)

@@ -8,7 +8,6 @@ from promptkit.grammar.machines import AT_START
 from promptkit.grammar.notations import (
     JSON_WORDS,
     PYTHON_WORDS,
-    Brackets,
     Framing,
     Notation,
     ValueOf,
@@ -27,16 +26,15 @@ def _bare_keys(forbidden: str) -> tuple[Quoting]:
     return (Quoting(pattern=rf"^[^\s{outside}]([^{outside}]{{0,62}}[^\s{outside}])?$"),)
 
 
-class Tags:
-    """A `Framing` for the arguments of a call, or, if it `is_nested`, for what they hold."""
+class Tags(Framing):
+    """The framing of the arguments of a call, or, if it `is_nested`, for what they hold."""
 
     def __init__(self, body: TaggedArguments, forms: FormWriter, values: Notation, is_nested: bool = False) -> None:
         self._body, self._forms, self._is_nested = body, forms, is_nested
-        self.values, self.repeats_keys = values, Key() in body.value_end
         self._kinds = body.values.kinds if isinstance(body.values, BareValues) else ()
         closers = [node.text[0] for key, node in pairwise(body.next_key) if key == Key() and isinstance(node, Text)]
         punctuation = _PUNCTUATION if isinstance(body.values, LiteralValues) else ""
-        self.keys: tuple[Quoting, ...] = _bare_keys("".join(closers) + punctuation)
+        super().__init__(values, _bare_keys("".join(closers) + punctuation), Key() in body.value_end)
 
     def around(self, kind: str, entries: Rule | None) -> Symbols:
         end = () if self._is_nested else self._forms.symbols(self._body.end if entries else self._body.empty_end)
@@ -99,8 +97,8 @@ def _literal(values: LiteralValues, forms: FormWriter, tokens: frozenset[str]) -
         raw = rf"^({char}*|{harmless}*({mark}{harmless}*{mark}{harmless}*)+|{harmless}+({mark}{harmless}+)+)$"
         strings = (Quoting(quote, quote, "python", tokens=tokens), Quoting(quote, quote, tokens=tokens, pattern=raw))
     words = tuple(dict.fromkeys([values.words, JSON_WORDS]))
-    containers: list[Framing] = [json_notation(tokens), python_notation(tokens)]
+    containers = [json_notation(tokens), python_notation(tokens)]
     if values.bare_keys:
         inner = Notation(strings[:1], words)
-        containers = inner.containers = [Brackets(inner, _bare_keys(_PUNCTUATION))]
+        containers = inner.containers = [Framing(inner, _bare_keys(_PUNCTUATION))]
     return Notation(strings, words, containers)
