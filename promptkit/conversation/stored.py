@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from itertools import pairwise
 from typing import Annotated, Any, TypeVar, cast
 
-from pydantic import BaseModel, ConfigDict, FiniteFloat, NonNegativeInt, Strict, ValidationError
+from pydantic import BaseModel, FiniteFloat, NonNegativeInt, Strict, ValidationError
 
 from promptkit.conversation.history import ConversationHistory, ConversationState, SampledTurn
 from promptkit.errors import MessageError
@@ -27,26 +27,22 @@ _Listed = Annotated[tuple[Item, ...], Strict(False)]
 _StoredSpan = Annotated[tuple[NonNegativeInt, NonNegativeInt], Strict(False)]
 
 
-class _Strict(BaseModel):
-    model_config = ConfigDict(strict=True)
-
-
-class _OpenTurn(_Strict):
+class _OpenTurn(BaseModel, strict=True):
     start: NonNegativeInt
     repair: bool
 
 
-class _StoredInjection(_Strict):
+class _StoredInjection(BaseModel, strict=True):
     token: str
     message: int | None
 
 
-class _NoteCode(_Strict):
+class _NoteCode(BaseModel, strict=True):
     code: str
     place: str | None
 
 
-class _Stored(_Strict):
+class _Stored(BaseModel, strict=True):
     """The shape of a stored conversation. Its messages and options are checked as any request's are."""
 
     messages: list[Any]

@@ -25,6 +25,7 @@ from promptkit.request.options import Options, check_names
 
 __all__ = ["ChatHandler"]
 
+_CHAT_FIELDS = ("messages", "tools", "tool_choice", "parallel_tool_calls", "response_format", "reasoning_effort")
 _SAMPLING = (
     "top_k top_p min_p typical_p repeat_penalty frequency_penalty presence_penalty mirostat_mode mirostat_tau "
     "mirostat_eta grammar"
@@ -60,12 +61,6 @@ class ChatHandler:
         self,
         *,
         llama: Any,
-        messages: list[Any],
-        tools: list[Any] | None = None,
-        tool_choice: Any = None,
-        parallel_tool_calls: bool | None = None,
-        response_format: Any = None,
-        reasoning_effort: str | None = None,
         stream: bool = False,
         stop: str | list[str] | None = None,
         max_tokens: int | None = None,
@@ -73,18 +68,13 @@ class ChatHandler:
         model: str | None = None,
         **arguments: Any,
     ) -> Any:
+        body = {name: arguments.pop(name, None) for name in _CHAT_FIELDS}
+        if body["parallel_tool_calls"] is None:
+            body["parallel_tool_calls"] = self._parallel_tool_calls
         sampling = _sampling(arguments, llama.n_vocab())
         if self._builder is None and llama not in self._loaded:
             self._loaded[llama] = load(llama)
         builder = self._builder or self._loaded[llama]
-        body = {
-            "messages": messages,
-            "tools": tools,
-            "tool_choice": tool_choice,
-            "parallel_tool_calls": self._parallel_tool_calls if parallel_tool_calls is None else parallel_tool_calls,
-            "response_format": response_format,
-            "reasoning_effort": reasoning_effort,
-        }
         request = read_chat(body, prefill=False, idle_tools=False)
         fields = {**(self._options.get("request_fields") or {}), **(request.options.get("request_fields") or {})}
         request.options = self._options | request.options | {"request_fields": fields}
