@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from promptkit.chat.builder import PromptBuilder
 from promptkit.chat.check import Finding
 from promptkit.chat.loading import build_prompt, load
+from promptkit.conversation.batching import pad_batch
 from promptkit.errors import InjectionError, MessageError, ModelError, PromptkitError, PromptTooLongError, TemplateError
 from promptkit.guard.trusted import Trusted
 from promptkit.notes import Note
@@ -15,7 +16,6 @@ from promptkit.reply.results import Delta, MalformedCall, Reply, ToolCall
 from promptkit.request.options import Options
 from promptkit.segments import Injection, Segment
 from promptkit.tokenizer.tokenizer import Tokenizer
-from promptkit.training.batching import pad_batch
 
 if TYPE_CHECKING:
     from promptkit.batch.account import EncodedRow

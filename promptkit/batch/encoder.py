@@ -20,8 +20,7 @@ from promptkit.render.defaults import with_settings
 from promptkit.request.options import BuildRequest, Options
 from promptkit.stopping import room_for
 from promptkit.training import samples
-from promptkit.training.batching import IGNORED_LABEL
-from promptkit.training.choices import Train
+from promptkit.training.choices import IGNORED_LABEL, Train
 from promptkit.training.reasoning import with_thinking_on
 from promptkit.training.turn_writer import refuse_trained_markers
 

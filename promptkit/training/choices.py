@@ -1,4 +1,4 @@
-"""The options of training that are one of a few words."""
+"""The options of training that are one of a few words, and the label of a token that is not trained."""
 
 from typing import Any, Literal, get_args
 
@@ -10,6 +10,8 @@ RowShape = Literal[
 Train = Literal["all", "last"]
 HistoryMode = Literal["template", "generated"]
 Overflow = Literal["drop", "truncate", "error"]
+
+IGNORED_LABEL = -100
 
 
 def check_choice(name: str, value: object, choices: Any) -> None:

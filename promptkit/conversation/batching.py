@@ -1,37 +1,22 @@
 """Prompts and conversations as padded arrays."""
 
-import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Literal
 
 from promptkit.errors import MessageError
 from promptkit.guard import read_flag
 from promptkit.prompt.prompt import Prompt, data_of
 from promptkit.prompt.record import has_vocabulary_of
+from promptkit.training.choices import IGNORED_LABEL
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-IGNORED_LABEL = -100
-_TYPES = {"logprobs": "float64"}
-
-
-@runtime_checkable
-class RollOut(Protocol):
-    """What is read of a `Conversation`."""
-
-    @property
-    def prompt(self) -> Prompt: ...
-    @property
-    def ids(self) -> list[int]: ...
-    @property
-    def generated_mask(self) -> list[int]: ...
-    @property
-    def logprobs(self) -> list[float | None]: ...
+    from promptkit.conversation.conversation import Conversation
 
 
 def pad_batch(
-    prompts: Sequence[Prompt | RollOut],
+    prompts: "Sequence[Prompt | Conversation]",
     *,
     labels: bool = False,
     side: Literal["left", "right"] | None = None,
@@ -49,7 +34,7 @@ def pad_batch(
 
     labels = read_flag("labels", labels)
     prompts = list(prompts)
-    rows = [data_of(each.prompt if isinstance(each, RollOut) else each) for each in prompts]
+    rows = [data_of(getattr(each, "prompt", each)) for each in prompts]
     if not rows:
         raise MessageError("There are no prompts to pad.")
     if side not in (None, "left", "right"):
@@ -62,25 +47,25 @@ def pad_batch(
     if any(each.keys() != columns[0].keys() for each in columns):
         raise MessageError("Prompts and conversations cannot be in one batch.", "Pad each kind apart.")
     width, fills = max(len(each["input_ids"]) for each in columns), {"input_ids": pad_id, "labels": IGNORED_LABEL}
-    batch = {name: np.full((len(rows), width), fills.get(name, 0), _TYPES.get(name, np.int64)) for name in columns[0]}
+    batch = {name: np.full((len(rows), width), fills.get(name, 0), first.dtype) for name, first in columns[0].items()}
     pads_right = side == "right" or (side is None and labels)
-    for row, values in enumerate(columns):
-        length = len(values["input_ids"])
-        for name, array in batch.items():
-            array[row, slice(length) if pads_right else slice(width - length, None)] = values[name]
+    for row, arrays in enumerate(columns):
+        for name, values in arrays.items():
+            batch[name][row, slice(len(values)) if pads_right else slice(width - len(values), None)] = values
     if "logprobs" in batch and np.isnan(batch["logprobs"][batch["generated_mask"] == 1]).all():
         del batch["logprobs"]
     return batch
 
 
-def _columns(row: Prompt | RollOut, labels: bool) -> dict[str, Sequence[float]]:
-    ids = row.ids
-    columns: dict[str, Sequence[float]] = {"input_ids": ids, "attention_mask": [1] * len(ids)}
+def _columns(row: "Prompt | Conversation", labels: bool) -> "dict[str, NDArray[Any]]":
+    import numpy as np
+
+    ids = np.array(row.ids, np.int64)
+    columns = {"input_ids": ids, "attention_mask": np.ones_like(ids)}
     if labels:
         mask = row.assistant_mask if isinstance(row, Prompt) else row.generated_mask
-        columns["labels"] = [token if bit else IGNORED_LABEL for token, bit in zip(ids, mask, strict=True)]
+        columns["labels"] = np.where(mask, ids, IGNORED_LABEL)
     if not isinstance(row, Prompt):
-        columns["generated_mask"] = sampled = row.generated_mask
-        scores = zip(row.logprobs, sampled, strict=True)
-        columns["logprobs"] = [(math.nan if bit else 0.0) if score is None else score for score, bit in scores]
+        columns["generated_mask"] = sampled = np.array(row.generated_mask, np.int64)
+        columns["logprobs"] = np.where(sampled, np.array(row.logprobs, np.float64), 0)  # None becomes NaN
     return columns
