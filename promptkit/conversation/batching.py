@@ -1,7 +1,7 @@
 """Prompts and conversations as padded arrays."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 from promptkit.errors import MessageError
 from promptkit.guard import read_flag
@@ -34,7 +34,7 @@ def pad_batch(
 
     labels = read_flag("labels", labels)
     prompts = list(prompts)
-    rows = [data_of(getattr(each, "prompt", each)) for each in prompts]
+    rows = [data_of(cast(Prompt, getattr(each, "prompt", each))) for each in prompts]
     if not rows:
         raise MessageError("There are no prompts to pad.")
     if side not in (None, "left", "right"):
