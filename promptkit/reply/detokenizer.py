@@ -3,7 +3,6 @@
 import codecs
 import re
 from collections.abc import Callable, Mapping
-from functools import lru_cache
 from typing import Literal
 
 from promptkit.errors import MessageError
@@ -18,12 +17,16 @@ _SILENT = re.compile(f"[{chr(FIRST_SILENT)}-{chr(FIRST_SILENT + SILENT_STAND_INS
 _REMEMBERED_TOKENS = 1 << 16
 
 
-class TokenTexts:
+class TokenTexts(dict[int, bytes]):
     """The bytes of each token, and the ids that end a reply. The streams of one builder share it."""
 
     def __init__(self, bytes_of: Callable[[int], bytes], end_ids: frozenset[int]) -> None:
-        self.bytes_of = lru_cache(_REMEMBERED_TOKENS)(bytes_of)
-        self.end_ids = end_ids
+        self._bytes_of, self.end_ids = bytes_of, end_ids
+
+    def __missing__(self, token: int) -> bytes:
+        if len(self) >= _REMEMBERED_TOKENS:
+            self.clear()
+        return self.setdefault(token, self._bytes_of(token))
 
 
 class Detokenizer:
@@ -36,7 +39,7 @@ class Detokenizer:
         self.stop_sequence: str | None = None
         """The stop string that ended the stream, if one did."""
         self._texts, self._filter, self._stand_ins = texts, stops, stand_ins
-        self._drop_space = drop_space
+        self._end_ids, self._drop_space = texts.end_ids, drop_space
         self._undecoded = b""
         """The first bytes of a character whose last are still to come."""
 
@@ -49,11 +52,11 @@ class Detokenizer:
             stand_in = self._stand_ins[token]
             self._drop_space = self._drop_space and _SILENT.match(stand_in) is not None
             return self._release(self._broken_character() + stand_in)
-        if token in self._texts.end_ids:
+        if token in self._end_ids:
             text = self.flush()
             self.done, self.finish_reason = True, self.finish_reason or "eog"
             return text
-        data = self._undecoded + self._texts.bytes_of(token)
+        data = self._undecoded + self._texts[token]
         if self._drop_space and data:
             self._drop_space, data = False, data.removeprefix(b" ")
         text, used = codecs.utf_8_decode(data, "replace")

@@ -9,6 +9,7 @@ from time import monotonic
 
 from aiohttp import StreamReader
 
+_RETURN = ord("\r")  # to look for it as bytes takes three times as long
 _DATA = re.compile("^\ufeff?data:(.*)", re.MULTILINE)
 _ERROR = re.compile("^error:(.*)", re.MULTILINE)  # as older llama-servers report one
 
@@ -20,7 +21,7 @@ class EventReader:
 
     def feed(self, chunk: bytes) -> list[str]:
         """The data of each event that `chunk` completes. An event whose data is blank says nothing, and is left out."""
-        if self._ended_in_return or b"\r" in chunk:
+        if self._ended_in_return or _RETURN in chunk:
             chunk = chunk.removeprefix(b"\n") if self._ended_in_return else chunk
             self._ended_in_return = chunk.endswith(b"\r")
             chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")

@@ -70,7 +70,9 @@ async def in_two_parts(
         rest.sampling["min_tokens"] = max(rest.sampling["min_tokens"] - count, 0)
     async with aclosing(generate(rest)) as batches:
         async for steps in batches:
-            yield [step._replace(sampled=step.sampled + count, cached=cached) for step in steps]
+            for step in steps:
+                step.sampled, step.cached = step.sampled + count, cached
+            yield steps
 
 
 class _Watch:

@@ -4,8 +4,8 @@ import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
 
 from pydantic_core import from_json
 
@@ -85,7 +85,8 @@ class Task:
     illustrated: Illustrated | None = None
 
 
-class SampledToken(NamedTuple):
+@dataclass(slots=True)
+class SampledToken:
     id: int
     sampled: int
     """How many tokens have been sampled, this one included."""
@@ -97,7 +98,8 @@ class SampledToken(NamedTuple):
     """Set where the engine left ids out: their text and this token's together."""
 
 
-class Finish(NamedTuple):
+@dataclass(slots=True)
+class Finish:
     is_cut_off: bool
     sampled: int
     cached: int | None = None
@@ -213,4 +215,4 @@ class Adapter(Reader[EngineStep]):
 
     def _release(self, cached: int | None) -> list[EngineStep]:
         steps, self.held = self.held, []
-        return [step._replace(cached=cached) for step in steps]
+        return [replace(step, cached=cached) for step in steps]

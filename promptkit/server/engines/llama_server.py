@@ -84,8 +84,8 @@ class LlamaServer(Adapter):
         text = self._text_with_gap(token, content, has_gap) if has_gap or not content.isascii() else None
         step = SampledToken(token, self._count, self._cached, None, (), text)
         if odds := event.get("completion_probabilities"):
-            alternatives = [(each["id"], each["logprob"]) for each in odds[-1]["top_logprobs"]]
-            step = step._replace(logprob=odds[-1]["logprob"], alternatives=alternatives)
+            step.logprob = odds[-1]["logprob"]
+            step.alternatives = [(each["id"], each["logprob"]) for each in odds[-1]["top_logprobs"]]
         if self._cached is not None:
             return [step]
         steps, self.held = [*self.held, step], []

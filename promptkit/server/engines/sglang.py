@@ -63,13 +63,12 @@ class Sglang(Adapter):
         if reason and reason["type"] not in ("stop", "length"):
             raise EngineError(reason.get("status_code"), reason.get("message") or "it gave up on the reply")
         # Each list holds either all so far, or only what is new. Both end with what is new.
-        new = facts["completion_tokens"] - self._count
-        odds, ranks = facts.get("output_token_logprobs"), facts.get("output_top_logprobs")
         steps: list[EngineStep] = []
         cached = facts.get("cached_tokens")
-        for at in range(-new, 0):
+        while (at := self._count - facts["completion_tokens"]) < 0:
             self._count += 1
-            alternatives = [(token, logprob) for logprob, token, *_ in ranks[at] or ()] if ranks else []
-            logprob = odds[at][0] if odds else None
-            steps.append(SampledToken(event["output_ids"][at], self._count, cached, logprob, alternatives))
+            steps.append(step := SampledToken(event["output_ids"][at], self._count, cached))
+            if odds := facts.get("output_token_logprobs"):
+                ranks, step.logprob = facts.get("output_top_logprobs"), odds[at][0]
+                step.alternatives = [(token, logprob) for logprob, token, *_ in ranks[at] or ()] if ranks else []
         return [*steps, Finish(reason["type"] == "length", self._count, cached)] if reason else steps

@@ -52,14 +52,13 @@ class Vllm(Adapter):
             raise EngineError(500, f"it ended the reply with the reason {reason!r}")
         steps: list[EngineStep] = []
         # Text with no ids is an error, and not an empty reply.
-        for at, token in enumerate(choice["token_ids"] if choice.get("text") else choice.get("token_ids") or ()):
+        for token in choice["token_ids"] if choice.get("text") else choice.get("token_ids") or ():
             self._count += 1
+            step = SampledToken(token, self._count)
             if odds:
-                ranked = (odds["top_logprobs"][at] or {}).items()
-                alternatives = [(int(name.removeprefix("token_id:")), logprob) for name, logprob in ranked]
-                steps.append(SampledToken(token, self._count, None, odds["token_logprobs"][at], alternatives))
-            else:
-                steps.append(SampledToken(token, self._count))
+                ranked, step.logprob = odds["top_logprobs"][len(steps)] or {}, odds["token_logprobs"][len(steps)]
+                step.alternatives = [(int(name.removeprefix("token_id:")), logprob) for name, logprob in ranked.items()]
+            steps.append(step)
         if reason:
             steps, self.held = [], [*steps, Finish(reason == "length", self._count)]
         return steps
