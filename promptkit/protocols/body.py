@@ -15,7 +15,8 @@ from promptkit.request.options import Options
 MAX_STOPS, MAX_STOP_LENGTH = 64, 1000
 
 Count = Annotated[int, Field(ge=1)]
-Stops = Annotated[list[Annotated[str, Field(max_length=MAX_STOP_LENGTH)]], Field(max_length=MAX_STOPS)]
+Stop = Annotated[str, Field(max_length=MAX_STOP_LENGTH)]
+Stops = Annotated[list[Stop], Field(max_length=MAX_STOPS)]
 
 _SAMPLING = {"temperature", "top_p", "top_k", "min_p", "seed"}
 _SAMPLING |= {"presence_penalty", "frequency_penalty", "repetition_penalty"}
@@ -90,7 +91,7 @@ def read(shape: type[AnyObject], given: Any, place: str = "") -> AnyObject:
         errors = failure.errors(include_input=False, include_url=False)
     # Of the ways in which a value misses the members of a union, the deepest is what its writer meant.
     ways = (each for each in errors if each["loc"][:1] == errors[0]["loc"][:1])
-    error = max(ways, key=lambda each: (len(each["loc"]), each["type"] == "too_long"))
+    error = max(ways, key=lambda each: (len(each["loc"]), each["type"].endswith("too_long")))
     for step in error["loc"]:
         if isinstance(step, int):
             place += f"[{step}]"
@@ -127,7 +128,7 @@ class Body(BodyObject):
     frequency_penalty: Annotated[float, Field(ge=-2, le=2)] | None = None
     repetition_penalty: Annotated[float, Field(gt=0)] | None = None
     repeat_penalty: Annotated[float, Field(gt=0)] | None = None
-    stop: str | Stops = Field(default_factory=list)
+    stop: Stop | Stops = Field(default_factory=list)
     chat_template_kwargs: Json = Field(default_factory=dict)
     reasoning_effort: str | None = None
     reasoning: Reasoning = Reasoning()
@@ -155,8 +156,6 @@ class Body(BodyObject):
         if self.chat_template_kwargs:
             request.options["chat_template_kwargs"] = self.chat_template_kwargs
         stops = [self.stop] if isinstance(self.stop, str) else self.stop
-        if any(len(stop) > MAX_STOP_LENGTH for stop in stops):
-            raise MessageError.at("stop", f"must have at most {MAX_STOP_LENGTH} characters.")
         sampling = {name: value for name in _SAMPLING if (value := getattr(self, name)) is not None}
         if self.repeat_penalty is not None:
             sampling.setdefault("repetition_penalty", self.repeat_penalty)

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from starlette.applications import Starlette
@@ -29,6 +30,9 @@ from promptkit.server.responding import json_response
 
 def create_app(preparer: Preparer, served: Served) -> ASGIApp:
     shared, started = Shared(preparer, served), int(time.time())
+
+    async def post(path: str, request: Request) -> ASGIApp:
+        return lambda scope, receive, send: RequestHandler(shared, path, request, send).run()
 
     async def cards() -> dict[str, Json]:
         with suppress(Fault):
@@ -64,7 +68,7 @@ def create_app(preparer: Preparer, served: Served) -> ASGIApp:
             yield
 
     routes = [
-        *(Route(path, _PostRoute(shared, path), methods=["POST"]) for path in ROUTES),
+        *(Route(path, partial(post, path), methods=["POST"]) for path in ROUTES),
         Route("/v1/models", models),
         Route("/v1/models/{name:path}", model),
         Route("/health", health),
@@ -79,15 +83,6 @@ def create_app(preparer: Preparer, served: Served) -> ASGIApp:
     if origins := shared.settings.allowed_origins:
         app = CORSMiddleware(app, origins, ["GET", "POST"], ["*"], allow_private_network=True, expose_headers=["*"])
     return app
-
-
-@dataclass(frozen=True, slots=True)
-class _PostRoute:
-    shared: Shared
-    path: str
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await RequestHandler(self.shared, self.path, Request(scope, receive), send).run()
 
 
 @dataclass(frozen=True, slots=True)

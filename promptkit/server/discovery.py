@@ -4,7 +4,8 @@ import asyncio
 import logging
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
@@ -23,12 +24,12 @@ _IDS_AT_ONCE = 20_000
 _PLACEHOLDER = re.compile(r"<[^<>]+>|\[[^\[\]]+\]")
 
 
-def discover(settings: Settings, builder: PromptBuilder, is_ours: bool = False) -> Served:
-    """The engine, once it is up. One that `is_ours` is known to listen, and has ended if it no longer does."""
-    return asyncio.run(_discover(settings, builder, is_ours))
+def discover(settings: Settings, builder: PromptBuilder, is_running: Callable[[], bool] | None = None) -> Served:
+    """The engine, once it is up. One that is ours is waited for only while it `is_running`."""
+    return asyncio.run(_discover(settings, builder, is_running))
 
 
-async def _discover(settings: Settings, builder: PromptBuilder, is_ours: bool) -> Served:
+async def _discover(settings: Settings, builder: PromptBuilder, is_running: Callable[[], bool] | None) -> Served:
     deadline, said = time.monotonic() + LOADING_SECONDS, ""
     async with Upstream(settings) as upstream:
         while True:
@@ -37,19 +38,15 @@ async def _discover(settings: Settings, builder: PromptBuilder, is_ours: bool) -
                 await check_vocabulary(upstream, served, builder)
                 return served
             except _NotUp as error:
-                if time.monotonic() > deadline or (is_ours and isinstance(error, _Silent)):
+                if time.monotonic() > deadline or (is_running and not is_running()):
                     raise
-                if not is_ours and said != error.problem:
+                if not is_running and said != error.problem:
                     logging.getLogger("promptkit").info("%s Waiting for it.", said := error.problem)
             await asyncio.sleep(0.2)
 
 
 class _NotUp(ModelError):
     """An engine that may only be starting."""
-
-
-class _Silent(_NotUp):
-    """One that does not even answer."""
 
 
 async def _ask(upstream: Upstream, path: str, body: Any = None, may_lack: bool = False) -> Json:
@@ -63,7 +60,7 @@ async def _ask(upstream: Upstream, path: str, body: Any = None, may_lack: bool =
         raise ModelError(f"TLS with {upstream.url} failed: {error}.", advice, code="bad_engine") from None
     except (aiohttp.ClientError, TimeoutError) as error:
         problem = f"No engine answers at {upstream.url} ({str(error) or type(error).__name__})."
-        raise _Silent(problem, "Start it, or correct --upstream.", code="bad_engine") from None
+        raise _NotUp(problem, "Start it, or correct --upstream.", code="bad_engine") from None
     except (ValueError, TypeError):
         raise _unknown(upstream) from None
     if may_lack and response.status == 404:
@@ -89,16 +86,16 @@ async def identify(upstream: Upstream, settings: Settings) -> Served:
         kind = settings.upstream_kind or card["owned_by"].partition("-")[0]
         adapter = ADAPTERS[kind]
         details = await _ask(upstream, adapter.details_path, may_lack=True) if adapter.details_path else {}
-        context, size = adapter.context_of(card, details), (card.get("meta") or {}).get("n_vocab")
-        names, defaults = tuple(each["id"] for each in cards), adapter.defaults_of(card | details, settings.model)
-        marker = adapter.media_marker_of(details)
-        added = (await _ask(upstream, "/tokenize", {"content": "", "add_special": True}))["tokens"] if marker else ()
-        served = Served(kind, card["id"], context, size, names, defaults, marker, tuple(added))
+        names, size = tuple(each["id"] for each in cards), (card.get("meta") or {}).get("n_vocab")
+        served = adapter.described(Served(kind, card["id"], 0, size, names), details | card, settings.model)
+        if served.media_marker:
+            added = (await _ask(upstream, "/tokenize", {"content": "", "add_special": True}))["tokens"]
+            served = replace(served, added_ids=tuple(added))
     except ModelError:
         raise
     except (ValueError, LookupError, TypeError, AttributeError):
         raise _unknown(upstream) from None
-    if context < 2:
+    if served.context < 2:
         problem = f"The {adapter.name} at {upstream.url} has no context of its own, so it may be a router."
         raise ModelError(problem, "Name an engine that runs one model, without --models-dir.", code="bad_engine")
     return served

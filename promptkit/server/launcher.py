@@ -11,9 +11,8 @@ import socket
 import subprocess
 import sys
 import threading
-import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -36,8 +35,8 @@ _IDLE_VALUES = ("auto", "deepseek", "-1")
 
 
 @contextmanager
-def llama_server(model: Path, arguments: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """Runs llama-server, and gives its URL and key. The key keeps local users from going around the guard."""
+def llama_server(model: Path, arguments: Sequence[str]) -> Iterator[tuple[str, str, Callable[[], bool]]]:
+    """Gives llama-server's URL, a key that keeps local users from going around the guard, and whether it still runs."""
     for name, flag, value in _settings(arguments):
         for flags, advice in _LOST_FLAGS.items():
             if flag.replace("_", "-") in flags.split() and value not in _IDLE_VALUES:
@@ -71,9 +70,7 @@ def llama_server(model: Path, arguments: Sequence[str]) -> Iterator[tuple[str, s
     watcher = threading.Thread(target=_watch, args=(process, last_lines, is_dismissed), daemon=True)
     watcher.start()
     try:
-        while process.poll() is None and not _listens(port):
-            time.sleep(0.05)
-        yield f"http://{_LOOPBACK}:{port}", key
+        yield f"http://{_LOOPBACK}:{port}", key, lambda: process.poll() is None
     except ModelError:
         watcher.join(1)
         if process.poll() is None:
@@ -109,8 +106,3 @@ def _watch(process: subprocess.Popen[bytes], last_lines: deque[bytes], is_dismis
     status = process.wait()
     if not is_dismissed.is_set():
         logging.getLogger("promptkit").error("llama-server has ended, with status %s.", status)
-
-
-def _listens(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex((_LOOPBACK, port)) == 0

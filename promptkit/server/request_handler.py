@@ -13,7 +13,6 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import Send
 
 from promptkit.errors import PromptkitError
-from promptkit.messages import Json
 from promptkit.protocols.body import parse_body
 from promptkit.protocols.errors import Fault, fault_of_bug
 from promptkit.protocols.events import encode_json
@@ -40,7 +39,6 @@ ROUTES: dict[str, Protocol] = {
 
 _LOCAL_ROUTES = ("/v1/messages/count_tokens", *PLAIN_ROUTES.keys() - {COMPLETIONS})
 """Those that are answered without the engine."""
-_CLIENT_LEFT = 499
 _REQUEST_ID = re.compile(r"[\w.:=-]{1,128}", re.ASCII)
 
 log = logging.getLogger("promptkit")
@@ -62,7 +60,6 @@ class RequestHandler:
         self._shared, self._route, self._request = shared, route, request
         self._protocol, self._is_local = ROUTES[route], route in _LOCAL_ROUTES
         self._began = time.perf_counter()
-        self._status = _CLIENT_LEFT
         given = request.headers.get("x-request-id", "")
         self._id = given if _REQUEST_ID.fullmatch(given) else f"req_{secrets.token_hex(12)}"
         self._out = Responder(request, send)
@@ -82,10 +79,10 @@ class RequestHandler:
         finally:
             seconds = time.perf_counter() - self._began
             metrics.open.dec()
-            metrics.requests.labels(self._route, self._status).inc()
+            metrics.requests.labels(self._route, self._out.status).inc()
             metrics.latency.labels(self._route).observe(seconds)
             facts = "".join(f" {name}={value}" for name, value in self._facts.items())
-            log.info("%s %d %.3fs%s", self._route, self._status, seconds, facts)
+            log.info("%s %d %.3fs%s", self._route, self._out.status, seconds, facts)
 
     async def _respond(self) -> None:
         try:
@@ -128,12 +125,12 @@ class RequestHandler:
         run, preparer = partial(shared.prompt_workers.run, size=len(body)), shared.preparer
         served = shared.engine.served if self._is_local else await shared.engine.current()
         if read_plain := PLAIN_ROUTES.get(self._route):
-            return partial(self._answer_plain, await run(lambda: read_plain(preparer, served, parse_body(body))))
+            plain = await run(lambda: read_plain(preparer, served, parse_body(body)))
+            return partial(self._out.send_whole, plain.body) if self._is_local else partial(self._answer_plain, plain)
         job = await run(partial(preparer.prepare, served, self._protocol, body, self._is_local))
         self._count_findings(job.injections, len(job.notes))
         self._facts["prompt_tokens"] = job.prompt_tokens
-        if shared.settings.log_messages and job.notes:
-            log.info("%s notes: %r", self._route, job.notes)
+        self._log_text("notes", job.notes)
         if self._is_local:
             return partial(self._answer_count, job)
         writer = self._writer = self._writer or writer_for(job.request, served.model, job.prompt_tokens)
@@ -142,25 +139,23 @@ class RequestHandler:
         return partial(self._answer, job, writer)
 
     async def _answer_plain(self, plain: Plain) -> None:
-        if self._is_local:
-            await self._send_whole(plain.body, 200)
-            return
         self._is_streamed, self._facts["prompt_tokens"] = plain.stream, plain.prompt_tokens
         upstream, reader = self._shared.engine.upstream, Completion(self._shared.engine.served)
         if plain.stream:
             async with aclosing(upstream.stream(reader, plain.body, self._id)) as batches:
                 async for lines in batches:
-                    if self._shared.settings.log_messages:
-                        log.info("%s response: %s", self._route, " ".join(lines))
+                    self._log_text("response", lines)
                     await self._out.send_events("data: " + "\n\ndata: ".join(lines) + "\n\n")
                     if "[DONE]" in lines:
                         break
         else:
-            whole = await upstream.whole(reader, plain.body, self._id)
-            if self._shared.settings.log_messages:
-                log.info("%s response: %s", self._route, whole)
+            self._log_text("response", whole := await upstream.whole(reader, plain.body, self._id))
         self._count_tokens(plain.prompt_tokens, (reader.last.get("usage") or {}).get("completion_tokens", 0))
-        await (self._end_stream("") if plain.stream else self._send_whole(whole, 200))
+        await (self._out.end_stream() if plain.stream else self._out.send_whole(whole))
+
+    def _log_text(self, kind: str, value: object) -> None:
+        if self._shared.settings.log_messages and value:
+            log.info("%s %s: %r", self._route, kind, value)
 
     def _count_tokens(self, prompt: int, completion: int) -> None:
         self._facts |= {"prompt_tokens": prompt, "completion_tokens": completion}
@@ -177,7 +172,7 @@ class RequestHandler:
         for task in job.tasks:
             async with aclosing(await self._shared.engine.generate(task, self._id)) as batches:
                 await anext(batches)
-        await self._send_whole({"input_tokens": job.all_prompt_tokens}, 200)
+        await self._out.send_whole({"input_tokens": job.all_prompt_tokens})
 
     async def _answer(self, job: Job, writer: Writer) -> None:
         builder, metrics = self._shared.preparer.builder, self._shared.metrics
@@ -192,7 +187,7 @@ class RequestHandler:
         if self._shared.settings.log_messages:
             log.info("%s response: %s", self._route, encode_json(writer.whole()))
         last_event = "data: [DONE]\n\n" if self._protocol == "chat" else ""
-        await (self._end_stream(last_event) if job.request.stream else self._send_whole(writer.whole(), 200))
+        await (self._out.end_stream(last_event) if job.request.stream else self._out.send_whole(writer.whole()))
 
     async def _generate(self, task: Task, answer: Answer, writer: Writer) -> None:
         """Relays one choice. The engine is read only as fast as the client reads, so nothing gathers between."""
@@ -225,21 +220,11 @@ class RequestHandler:
         if fault.code == "control_token_in_input":
             self._count_findings(1, 0)
         if self._out.is_streaming:
-            self._status = fault.status
             unread = ChatRequest(self._protocol, [], {}, stream=True)  # it was kept alive before it had a writer
             writer = self._writer or writer_for(unread, self._shared.engine.served.model, 0)
-            await self._out.end_stream(writer.fail(fault.body(self._protocol)))
+            await self._out.end_stream(writer.fail(fault.body(self._protocol)), fault.status)
         else:
-            await self._send_whole(fault.body(self._protocol), fault.status)
-
-    async def _send_whole(self, body: Json | str, status: int) -> None:
-        self._status = status
-        self._out.headers = {"x-promptkit-injections": "0", "x-promptkit-notes": "0"} | self._out.headers
-        await self._out.send_whole(body, status)
-
-    async def _end_stream(self, last_events: str) -> None:
-        self._status, self._is_streamed = 200, False
-        await self._out.end_stream(last_events)
+            await self._out.send_whole(fault.body(self._protocol), fault.status)
 
 
 def _fault_for(error: BaseException) -> Fault | None:

@@ -11,6 +11,8 @@ from uvicorn.protocols.http.flow_control import FlowControl
 from promptkit.messages import Json
 from promptkit.protocols.events import encode_json
 
+_CLIENT_LEFT = 499
+_NO_FINDINGS = {"x-promptkit-injections": "0", "x-promptkit-notes": "0"}
 _STREAM_HEADERS = {"content-type": "text/event-stream", "cache-control": "no-cache", "x-accel-buffering": "no"}
 
 
@@ -24,6 +26,8 @@ class Responder:
 
     def __init__(self, request: Request, send: Send) -> None:
         self.headers: dict[str, str] = {}
+        self.status = _CLIENT_LEFT
+        """Until the response is finished."""
         self.is_streaming = False
         """Until then, a fault can still be the response's status."""
         self._request, self._send = request, send
@@ -32,8 +36,9 @@ class Responder:
         self._is_chunked = request.scope["http_version"] >= "1.1"
         self._was_silent = True
 
-    async def send_whole(self, body: Json | str, status: int) -> None:
-        await json_response(body, status, self.headers)(self._request.scope, self._request.receive, self._send)
+    async def send_whole(self, body: Json | str, status: int = 200) -> None:
+        self.status, response = status, json_response(body, status, _NO_FINDINGS | self.headers)
+        await response(self._request.scope, self._request.receive, self._send)
 
     async def raise_when_client_leaves(self) -> None:
         while (await self._request.receive())["type"] != "http.disconnect":
@@ -44,7 +49,7 @@ class Responder:
         """Breaks each silence of `seconds` with those events, or else a comment. None is for what is no stream."""
         while True:
             await asyncio.sleep(seconds)
-            if self._was_silent and (events := await signs_of_life()) is not None:
+            if self._was_silent and self.status == _CLIENT_LEFT and (events := await signs_of_life()) is not None:
                 await self.send_events(events or ": keep-alive\n\n")
             self._was_silent = True
 
@@ -61,6 +66,7 @@ class Responder:
             data = text.encode()
             self._transport.write(b"%x\r\n%b\r\n" % (len(data), data) if self._is_chunked else data)
 
-    async def end_stream(self, last_events: str) -> None:
+    async def end_stream(self, last_events: str = "", status: int = 200) -> None:
+        self.status = status
         await self.send_events(last_events)
         await self._send({"type": "http.response.body"})

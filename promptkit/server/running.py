@@ -65,12 +65,12 @@ def serve(
     require_template(builder)
     _allow_many_connections()
     with ExitStack() as stack:
-        listener = stack.enter_context(_bind(*address))
+        listener, is_running = stack.enter_context(_bind(*address)), None
         if weights:
             log.info("Starting llama-server.")
-            url, key = stack.enter_context(llama_server(weights, engine_arguments))
+            url, key, is_running = stack.enter_context(llama_server(weights, engine_arguments))
             settings = replace(settings, upstream=url, upstream_key=key)
-        preparer, served = Preparer(builder, settings), discover(settings, builder, is_ours=bool(weights))
+        preparer, served = Preparer(builder, settings), discover(settings, builder, is_running)
         config = config_for(partial(_worker_app, preparer, served), settings, workers=workers, log_config=_LOGGING)
         if workers == 1:
             config.load()

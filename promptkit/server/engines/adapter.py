@@ -157,7 +157,7 @@ class Adapter(Reader[EngineStep]):
     id_key: ClassVar[str | None] = None
     """Where the body has a request's id, if it does not read the usual header."""
     details_path: ClassVar[str | None] = None
-    """Where it tells more of itself than `/v1/models` does."""
+    """Where it tells more of itself than its entry in `/v1/models` does. The two together are its details."""
     to_see: ClassVar[str] = "Images can be sent only through llama-server."
     """The advice for an image that it cannot be sent."""
     decoded_key: ClassVar[str]
@@ -172,17 +172,8 @@ class Adapter(Reader[EngineStep]):
 
     @staticmethod
     @abstractmethod
-    def context_of(card: Json, details: Json) -> int:
-        """How many tokens a request may have. `card` is the model's entry in `/v1/models`."""
-
-    @staticmethod
-    def defaults_of(details: Json, model: str) -> Json:
-        """What `Served.defaults` holds. `details` include the card, and `model` is the operator's --model."""
-        return {}
-
-    @staticmethod
-    def media_marker_of(details: Json) -> str:
-        return ""
+    def described(served: Served, details: Json, model: str) -> Served:
+        """`served` with its context and all else that `details` tell. `model` is the operator's --model."""
 
     @staticmethod
     def naming(served: Served, name: str | None) -> Json:

@@ -1,9 +1,10 @@
 """llama.cpp's `llama-server`."""
 
+from dataclasses import replace
 from itertools import groupby
 
 from promptkit.messages import Json
-from promptkit.server.engines.adapter import Adapter, EngineStep, Finish, Illustrated, SampledToken, Task
+from promptkit.server.engines.adapter import Adapter, EngineStep, Finish, Illustrated, SampledToken, Served, Task
 from promptkit.server.engines.keys import LLAMA_SERVER_KEYS
 
 _RANDOM_SEED = 2**32 - 1
@@ -23,12 +24,9 @@ class LlamaServer(Adapter):
     _illustrated: Illustrated | None = None
 
     @staticmethod
-    def context_of(card: Json, details: Json) -> int:
-        return int(details["default_generation_settings"]["n_ctx"])
-
-    @staticmethod
-    def media_marker_of(details: Json) -> str:
-        return str(details.get("media_marker", "")) if details.get("modalities", {}).get("vision") else ""
+    def described(served: Served, details: Json, model: str) -> Served:
+        marker = str(details.get("media_marker", "")) if details.get("modalities", {}).get("vision") else ""
+        return replace(served, context=int(details["default_generation_settings"]["n_ctx"]), media_marker=marker)
 
     def body(self, task: Task) -> Json:
         # No stop words: they would withhold the text that stands in for missing ids.

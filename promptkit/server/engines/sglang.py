@@ -1,5 +1,6 @@
 """SGLang's server."""
 
+from dataclasses import replace
 from typing import ClassVar
 
 from promptkit.messages import Json
@@ -21,26 +22,20 @@ class Sglang(Adapter):
     decoding_options: ClassVar[Json] = {"skip_special_tokens": False}
 
     @staticmethod
-    def context_of(card: Json, details: Json) -> int:
-        """The context, less the room that speculative decoding needs there for its drafts."""
+    def described(served: Served, details: Json, model: str) -> Served:
+        """Its context is less the room that speculative decoding needs there for its drafts."""
         tree = (details.get("speculative_eagle_topk") or 0) * (details.get("speculative_num_steps") or 0)
-        return int(card["max_model_len"]) - max(tree, int(details.get("speculative_num_draft_tokens") or 0))
-
-    @staticmethod
-    def defaults_of(details: Json, model: str) -> Json:
+        context = int(details["max_model_len"]) - max(tree, int(details.get("speculative_num_draft_tokens") or 0))
         is_applied = details.get("sampling_defaults", "model") == "model"
-        return read_defaults((details.get("model_path"), model), _DEFAULTS) if is_applied else {}
+        defaults = read_defaults((details.get("model_path"), model), _DEFAULTS) if is_applied else {}
+        return replace(served, context=context, defaults=defaults)
 
     @staticmethod
     def naming(served: Served, name: str | None) -> Json:
-        return {"model": served.model} | Sglang._adapter(served, name)
-
-    @staticmethod
-    def _adapter(served: Served, name: str | None) -> Json:
         base = served.model
         if name and (name.startswith(f"{base}:") or (name != base and name in served.names)):
-            return {"lora_path": name.removeprefix(f"{base}:")}
-        return {}
+            return {"model": base, "lora_path": name.removeprefix(f"{base}:")}
+        return {"model": base}
 
     def body(self, task: Task) -> Json:
         given = self._served.defaults | self._sampling(task)
@@ -52,7 +47,8 @@ class Sglang(Adapter):
             sampling["ebnf"] = task.grammar
         body = {key: sampling.pop(key) for key in self.keys if key in sampling}
         body |= {"input_ids": task.ids, "stream": True, "sampling_params": sampling}
-        body |= self._adapter(self._served, task.model)
+        if adapter := self.naming(self._served, task.model).get("lora_path"):
+            body["lora_path"] = adapter
         if task.top_logprobs is not None:
             body |= {"return_logprob": True, "top_logprobs_num": task.top_logprobs}
         return body

@@ -1,9 +1,10 @@
 """vLLM's OpenAI-compatible server."""
 
 import json
+from dataclasses import replace
 
 from promptkit.messages import Json
-from promptkit.server.engines.adapter import Adapter, EngineError, EngineStep, Finish, SampledToken, Task
+from promptkit.server.engines.adapter import Adapter, EngineError, EngineStep, Finish, SampledToken, Served, Task
 from promptkit.server.engines.defaults import read_defaults
 from promptkit.server.engines.keys import VLLM_KEYS
 
@@ -17,13 +18,9 @@ class Vllm(Adapter):
     decoded_key = "prompt"
 
     @staticmethod
-    def context_of(card: Json, details: Json) -> int:
-        return int(card["max_model_len"])
-
-    @staticmethod
-    def defaults_of(details: Json, model: str) -> Json:
-        """It applies the file's other keys to completions too."""
-        return read_defaults((details.get("root"), model), ["max_new_tokens"])
+    def described(served: Served, details: Json, model: str) -> Served:
+        defaults = read_defaults((details.get("root"), model), ["max_new_tokens"])  # it applies the other keys itself
+        return replace(served, context=int(details["max_model_len"]), defaults=defaults)
 
     def body(self, task: Task) -> Json:
         body = {
