@@ -24,7 +24,7 @@ from promptkit.prompt.record import PromptRecord
 from promptkit.prompt.replies import syntax_for
 from promptkit.reply.syntax import EMPTY, ReplyForm, TokenNode
 
-_REMEMBERED = BoundedDict[tuple[weakref.ref[ChatSyntax], str, bool], str](8 << 20)
+_REMEMBERED = BoundedDict[tuple[weakref.ref[ChatSyntax], str, bool], str](32 << 20)
 """An agent asks for the same grammar on every turn."""
 
 
