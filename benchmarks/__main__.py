@@ -2,7 +2,7 @@
 
 import sys
 
-from benchmarks import data_sets, front_end, growth, processes, prompts, report, serving, streaming
+from benchmarks import data_sets, features, front_end, growth, processes, prompts, report, serving, streaming
 
 PARTS = {
     "data-sets": data_sets.run,
@@ -11,6 +11,7 @@ PARTS = {
     "start": processes.start,
     "streaming": streaming.run,
     "serving": serving.run,
+    "features": features.run,
     "growth": growth.run,
     "memory": processes.memory,
 }
