@@ -6,15 +6,8 @@ from jinja2 import Template, nodes
 from jinja2.compiler import Frame
 
 from promptkit.guard.traced import grant
-from promptkit.template.generator import (
-    FILE_NAME,
-    RUNTIME,
-    MeteredGenerator,
-    direct_call,
-    may_mutate,
-    metered_tree,
-    variable_names,
-)
+from promptkit.template.generator import FILE_NAME, RUNTIME, MeteredGenerator, may_mutate, metered_tree, variable_names
+from promptkit.template.loops import direct_call
 from promptkit.template.sandbox import Sandbox
 
 _LOOP_COUNTERS = ("index", "index0", "revindex", "revindex0", "length")

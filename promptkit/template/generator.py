@@ -1,18 +1,19 @@
 """Turning a template into Python code that calls the sandbox's operations, and pays for its work as it goes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from jinja2 import TemplateSyntaxError, Undefined, nodes
 from jinja2.compiler import CodeGenerator, Frame
+from jinja2.tests import test_iterable
 
 from promptkit.guard import Traced
-from promptkit.template import budget, printing, sandbox
-from promptkit.template.loops import add_breaks
+from promptkit.template import budget, printing, sandbox, sealing
+from promptkit.template.loops import add_breaks, count_in_variables, counted, direct_call
 
 FILE_NAME = "<chat template>"
 
-_OPERATIONS_PER_STEP = 16
+_OPERATIONS_PER_STEP = 32
 _OPERATIONS = (nodes.Compare, nodes.Filter, nodes.Test, nodes.Call, nodes.Getitem, nodes.List, nodes.Dict)
 
 RUNTIME = {
@@ -24,12 +25,16 @@ RUNTIME = {
     "Namespace": sandbox.Namespace,
     "Traced": Traced,
     "ABSENT": Undefined(),
+    "Mapping": Mapping,
+    "is_iterable": test_iterable,
+    "contains": sealing.contains,
     "text_of": printing.text_of,
     "spend": budget.spend,
     "scan": budget.scan,
     "keep": budget.keep,
     "metered": budget.metered,
     "weigh": budget.weigh,
+    "counted": counted,
 }
 """The names that the code uses, beside Jinja's own."""
 
@@ -38,6 +43,8 @@ _INLINE_TESTS = {
     "undefined": "isinstance({}, Undefined)",
     "string": "isinstance({}, str)",
     "none": "(({}) is None)",
+    "mapping": "(type(value := {}) is not Traced and isinstance(value, Mapping))",
+    "iterable": "(type(value := {}) is Traced or is_iterable(value))",
 }
 
 
@@ -79,6 +86,8 @@ class MeteredGenerator(CodeGenerator):
     operations = 0
 
     def visit_Template(self, node: nodes.Template, frame: Frame | None = None) -> None:
+        if not may_mutate(node):
+            count_in_variables(node)
         self._namespaces = {reference.name for reference in node.find_all(nodes.NSRef)}
         self._stand_ins = dict(_tested_values(node))
         super().visit_Template(node, frame)
@@ -145,9 +154,6 @@ class MeteredGenerator(CodeGenerator):
         name = node.node.name if isinstance(node.node, nodes.Name) else None
         if node.attr in sandbox.MUTATORS:
             self._write_around("environment.mutator({}, {key})", node.node, frame, key=repr(node.attr))
-        elif name == "loop" and node.attr in sandbox.LOOP_VALUES:
-            code = "(owner.{key} if type(owner := {}) is LoopContext else environment.getattr(owner, '{key}'))"
-            self._write_around(code, node.node, frame, key=node.attr)
         elif name in self._namespaces:
             code = "(owner.values[{key}] if type(owner := {}) is Namespace and {key} in owner.values else {other})"
             other = f"environment.getattr(owner, {node.attr!r})"
@@ -180,8 +186,18 @@ class MeteredGenerator(CodeGenerator):
     def visit_Test(self, node: nodes.Test, frame: Frame) -> None:
         if _is_inline(node):
             self._write_around(_INLINE_TESTS[node.name], node.node, frame)
+        elif node.name == "in" and isinstance(key := node.node, nodes.Const) and len(node.args) == 1:
+            code = "({key} in value if type(value := {}) is dict else "
+            self._write_around(code, node.args[0], frame, key=repr(key.value))
+            self._write_around("contains({}, value))", key, frame)
         else:
             super().visit_Test(node, frame)
+
+    def visit_Name(self, node: nodes.Name, frame: Frame) -> None:
+        if stand_in := self._stand_ins.get(id(node)):
+            self.write(f"({stand_in} if (value := {frame.symbols.ref(node.name)}) is missing else value)")
+        else:
+            super().visit_Name(node, frame)
 
     def visit_Compare(self, node: nodes.Compare, frame: Frame) -> None:
         operands = [node.expr, *(operand.expr for operand in node.ops)]
@@ -198,12 +214,16 @@ class MeteredGenerator(CodeGenerator):
 
     def visit_Call(self, node: nodes.Call, frame: Frame, forward_caller: bool = False) -> None:
         called, is_plain = node.node, _is_positional(node) and not forward_caller
-        if isinstance(called, nodes.EnvironmentAttribute):
+        if called == nodes.EnvironmentAttribute("weigh"):
+            self._write_around("(value if type(value := {}) is int else weigh(value))", node.args[0], frame)
+        elif isinstance(called, nodes.EnvironmentAttribute):
             self.write_call(called.name, node.args, frame)
         elif isinstance(called, nodes.Getattr) and is_plain and called.attr not in sandbox.MUTATORS:
             self.write_call("environment.call_method", [called.node, *node.args], frame, f"context, {called.attr!r}, ")
-        else:
-            super().visit_Call(node, frame, forward_caller=forward_caller)
+        else:  # Jinja would also pass the variables of loops and blocks, for which nothing here has a use
+            self._write_around("environment.call(context, {}", called, frame)
+            self.signature(node, frame, {"caller": "caller"} if forward_caller else None)
+            self.write(")")
 
     def visit_EvalContextModifier(self, node: nodes.EvalContextModifier, frame: Frame) -> None:
         if any(not isinstance(option.value, nodes.Const) or option.value.value for option in node.options):
@@ -230,11 +250,6 @@ def _is_positional(node: nodes.Call | nodes.Test) -> bool:
 
 def _is_inline(node: nodes.Test) -> bool:
     return node.name in _INLINE_TESTS and not node.args and _is_positional(node)
-
-
-def direct_call(function: str, argument: nodes.Expr) -> nodes.Expr:
-    """A direct call to a function of `RUNTIME`. No template can spell an `EnvironmentAttribute`."""
-    return nodes.Call(nodes.EnvironmentAttribute(function), [argument], [], None, None, lineno=argument.lineno)
 
 
 def _operands(node: nodes.Expr) -> list[nodes.Expr]:

@@ -7,10 +7,10 @@ from functools import partial
 from operator import methodcaller
 from typing import Any
 
-from jinja2 import Environment
+from jinja2 import Environment, Undefined
 from jinja2.sandbox import SandboxedFormatter
 
-from promptkit.guard import Printed, Traced, as_json, as_python, concat, lift, plain
+from promptkit.guard import EMPTY, Printed, Traced, as_json, as_python, concat, lift, plain
 from promptkit.limits import MAX_CHARACTERS, MAX_VALUES, check_length
 from promptkit.spelling import MASK
 from promptkit.template.budget import Budget, current, keep_text, spend
@@ -27,6 +27,8 @@ def text_of(value: Any) -> Traced:
     """`str(value)`. Numbers count as data, since nothing shows whether they were computed from it."""
     if isinstance(value, Traced):
         return value
+    if type(value) is Undefined:
+        return EMPTY
     return keep_text(lift(value) if isinstance(value, str) else as_python(value, spend))
 
 
@@ -35,14 +37,18 @@ def tojson(
 ) -> Traced:
     """The filter as transformers defines it: key order and non-ASCII are kept, and HTML is not escaped."""
     printed = remembered.get()
-    if printed is None or separators is not None or type(indent) not in _PLAIN:
+    if printed is None or type(indent) not in _PLAIN or not (separators is None or _are_two_texts(separators)):
         return keep_text(as_json(value, spend, ensure_ascii, indent, separators, sort_keys))
-    key = id(value), bool(ensure_ascii), indent, bool(sort_keys)
+    key = id(value), not ensure_ascii, indent, separators and tuple(separators), not sort_keys
     if known := printed.get(key):
         return known[1]
-    text = keep_text(as_json(value, spend, ensure_ascii, indent, None, sort_keys))
+    text = keep_text(as_json(value, spend, ensure_ascii, indent, separators, sort_keys))
     printed.remember(key, (value, text), 800 + (12 if isinstance(value, str) else 60) * len(text))
     return text
+
+
+def _are_two_texts(value: Any) -> bool:
+    return isinstance(value, (list, tuple)) and list(map(type, value)) == [Traced, Traced]
 
 
 def json_text(value: Any) -> Traced:

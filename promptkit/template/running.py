@@ -7,8 +7,9 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from jinja2 import Template, Undefined
+from jinja2.runtime import Context
 
-from promptkit.guard import TEMPLATE, Ledger, Traced, concat, origin_runs
+from promptkit.guard import TEMPLATE, Ledger, Printed, Traced, concat, origin_runs
 from promptkit.request.messages import Request
 from promptkit.segments import Span
 from promptkit.template import budget, printing, sealing
@@ -42,17 +43,17 @@ MISSING_TOKENS = {name: _MissingToken(name=name) for name in ("bos_token", "eos_
 
 def run(template: Template, variables: dict[str, Any], ledger: Ledger, request: Request, seconds: float) -> Output:
     allowance = budget.Budget(ledger.values, sum(map(len, ledger.strings)), seconds, len(request.messages))
-    context = copy_context()
-    context.run(budget.current.set, allowance)
-    if ledger.printed is not None:
-        context.run(printing.remembered.set, ledger.printed)
-    context.run(sealing.current.set, sealing.Seal(ledger, request))
-    return context.run(_output, template, variables)
+    return copy_context().run(_output, template, variables, allowance, sealing.Seal(ledger, request), ledger.printed)
 
 
-def _output(template: Template, variables: dict[str, Any]) -> Output:
+def _output(
+    template: Template, variables: dict[str, Any], allowance: budget.Budget, seal: sealing.Seal, printed: Printed | None
+) -> Output:
+    budget.current.set(allowance)
+    sealing.current.set(seal)
+    printing.remembered.set(printed)
     try:
-        pieces = list(template.root_render_func(template.new_context(variables, shared=True)))
+        pieces = list(template.root_render_func(Context(template.environment, variables, None, template.blocks)))
         text = budget.keep_text(concat(pieces))
     except Exception as error:  # a template can make any operation fail
         raise failure(template, error) from error

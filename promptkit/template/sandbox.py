@@ -11,6 +11,7 @@ from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
 from jinja2.runtime import Context, LoopContext, Macro
 from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2.utils import missing
 
 from promptkit.errors import TemplateError
 from promptkit.guard import Traced, concat, lift, plain, recast
@@ -21,7 +22,9 @@ from promptkit.template.filters import FILTERS, TESTS, check_search
 from promptkit.template.printing import brace_format, percent_format, text_of
 
 DICT_ATTRIBUTES = frozenset(dir(dict))
-LOOP_VALUES = frozenset({"first", "last", "index", "index0", "length", "revindex", "revindex0", "previtem", "nextitem"})
+_LOOP_VALUES = frozenset(
+    {"first", "last", "index", "index0", "length", "revindex", "revindex0", "previtem", "nextitem"}
+)
 MUTATORS = frozenset({"append", "extend", "insert", "pop", "remove", "reverse", "setdefault", "update"})
 """Only `x.name` reaches these, so the source shows whether a template needs copies of its own to change."""
 _METHODS: dict[type, frozenset[str]] = {
@@ -96,7 +99,8 @@ class Sandbox(ImmutableSandboxedEnvironment):
         return tree
 
     def concat(self, pieces: Any) -> Traced:
-        return keep_text(concat(pieces))
+        is_joined = type(pieces) is list and len(pieces) == 1 and type(pieces[0]) is Traced
+        return pieces[0] if is_joined else keep_text(concat(pieces))
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         kind = type(obj)
@@ -105,7 +109,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
                 return obj[attribute] if attribute in obj else Undefined(None, obj, attribute)
         elif kind is Namespace:
             return obj.values[attribute] if attribute in obj.values else Undefined(None, obj, attribute)
-        elif kind is LoopContext and attribute in LOOP_VALUES:
+        elif kind is LoopContext and attribute in _LOOP_VALUES:
             return getattr(obj, attribute)
         elif isinstance(obj, str):
             return self.string_method(lift(obj), attribute)
@@ -150,11 +154,12 @@ class Sandbox(ImmutableSandboxedEnvironment):
 
     def call(__self, __context: Context, __obj: Any, *args: Any, **kwargs: Any) -> Any:
         """Nothing that a template can reach needs the context, so this is far simpler than Jinja's own."""
-        kwargs.pop("_loop_vars", None)
-        kwargs.pop("_block_vars", None)
         kind = type(__obj)
         if kind is Macro:
-            return __obj(__context.eval_ctx, *args, **kwargs)
+            left_out = len(__obj.arguments) - len(args)
+            if kwargs or left_out < 0 or __obj.caller or __obj.catch_kwargs or __obj.catch_varargs:
+                return __obj(__context.eval_ctx, *args, **kwargs)
+            return __obj._func(*args, *[missing] * left_out)  # binding nothing but positions costs a third as much
         if __obj is Namespace and not args:
             return Namespace(**kwargs)
         owner = getattr(__obj, "__self__", None) if kind is not Undefined else None

@@ -97,6 +97,7 @@ BLOCKS = [
     "{% set j = joiner('<|m|>') %}{% for i in [x, x] %}{{ j() }}{{ i }}{% endfor %}",
     "{% with a = '<|m|>' %}{% block b scoped %}{{ a }}{{ x }}{% endblock %}{% endwith %}",
     "{{ strftime_now('<|m|>%Y') }}{{ x }}",
+    "{% block b %}<|m|>{% endblock %}{{ self.b() }}{% set f = x.lower %}{{ f() }}",
 ]
 
 
@@ -112,6 +113,41 @@ def test_string_operation_keeps_markers_and_never_promotes_data(body):
     hostile = builder.build_prompt(HI, chat_template_kwargs={"text": "da<|d|>ta"})
     assert hostile.text == transformers_text(source, HI, text="da<|d|>ta")
     assert oracle.token_to_id("<|d|>") not in hostile.ids
+
+
+COUNTERS = "{{ loop.index0 }}{{ loop.index }}{{ loop.first }}{{ loop.last }},"
+LOGIC = [
+    *(
+        f"{{% for i in {items} %}}{COUNTERS}{{% else %}}none{{% endfor %}}"
+        for items in ("[1, 2, 3]", "[]", "'ab'", "d", "d.items()", "range(2)", "[0, 1, 2] | select", "nothing")
+    ),
+    "{% for a, b in d.items() %}{% for j in range(loop.index) %}"
+    + COUNTERS
+    + "{% endfor %}"
+    + COUNTERS
+    + "{% endfor %}",
+    "{% for i in 'ab' %}{% for j in [] %}{{ loop.last }}{% else %}" + COUNTERS + "{% endfor %}{% endfor %}",
+    "{% for i in 'ab' %}{% for j in 'abc' if loop.first %}" + COUNTERS + "{% endfor %}{{ loop.last }}{% endfor %}",
+    "{% for i in 'ab' %}{% for j in 'cd' %}{{ loop.previtem }}{% endfor %}" + COUNTERS + "{% endfor %}",
+    "{% for i in 'ab' %}{% set o = loop %}{% for j in 'c' %}{{ o.last }}{{ loop.last }}{% endfor %}{% endfor %}",
+    "{% for i in 'ab' %}{% macro m() %}" + COUNTERS + "{% endmacro %}{{ m() }}{% endfor %}",
+    "{% for i in 'abc' %}{% if loop.first %}{% continue %}{% endif %}" + COUNTERS + "{% break %}{% endfor %}",
+    "{% for v in [d.a, d.n, d.z, d['z'], d.items, d['items'], nothing, 'x', d, [], 1] %}"
+    "{{ [v is defined, v is undefined, v is none, v is string, v is mapping, v is iterable, not v] }}{% endfor %}",
+    "{{ [d.z is defined, d.n is defined, d.z is none, d.n is none, d['z'] is undefined, nothing is iterable] }}",
+    "{{ d.z or d.a }}{{ d.a and d.z }}{{ d.z if d.z or d.a else 2 }}{{ 1 if not (d.n and d.z) }}{{ 1 if nothing }}",
+    "{{ ['a' in d, 'z' in d, 'items' in d, 'a' in 'ab', 'a' in ['a'], 1 in d, 'a' in nothing, 'a' not in d] }}",
+    "{% set n = namespace(a=1) %}{% set n.b = 2 %}{{ n.a + 1 }}{{ n.b }}{{ n.c }}{% set n = d %}{{ n.a }}{{ 1.5 + 1 }}",
+    "{% macro m(a, b=a) %}{{ a }}{{ b }}{% endmacro %}{{ m(1) }}{{ m(1, 2) }}{{ m(b=3, a=4) }}{{ m() }}{{ m(*'xy') }}",
+    "{% macro m(a) %}{{ varargs }}{% endmacro %}{% macro k() %}{{ kwargs }}{% endmacro %}{{ m(1) ~ m(1, 2) ~ k() }}",
+    "{% for s in [(',', ':'), [';', '='], none] %}{{ d | tojson(separators=s) }}{% endfor %}",
+]
+
+
+@pytest.mark.parametrize("body", LOGIC)
+def test_loops_tests_and_macros_mean_what_they_do_in_transformers(body):
+    source = "{{ messages[0].content }}{% set d = {'a': 1, 'n': none} %}" + body
+    assert promptkit.build_prompt(HI, template=source).text == transformers_text(source, HI)
 
 
 def test_a_number_makes_a_marker_only_if_the_template_chose_it():
