@@ -24,29 +24,35 @@ from promptkit.notes import Note
 from promptkit.request.values import Copier
 
 # What APIs and their clients keep beside a text or a call, and no model ever wrote.
-_BOOKKEEPING = ("cache_control", "annotations", "logprobs", "citations", "index", "parsed_arguments")
+_BOOKKEEPING = frozenset({"cache_control", "annotations", "logprobs", "citations", "index", "parsed_arguments"})
+_OTHER_REASONING_KEYS = frozenset({*REASONING_KEYS[1:], "reasoning_text", "reasoning_details", "thinking_blocks"})
 
 
 def plain_message(given: Message, place: str, copier: Copier) -> Message:
     """The plain form of a checked message, which has no null keys."""
     if len(given) == 2 and isinstance(given.get("content"), str):
         return given
-    message: Json = {"role": given["role"], "content": ""} | cast(Json, given)
+    message: Json = {"role": given["role"], "content": "", **given}
     if not message.get("is_error"):
         message.pop("is_error", None)
-    if is_list_of_parts(parts := message["content"], message["role"]):
+    is_assistant = message["role"] in ASSISTANT_ROLES
+    if has_parts := is_list_of_parts(parts := message["content"], message["role"]):
         message["content"] = [_part(part, f"{place}.content[{at}]", copier.notes) for at, part in enumerate(parts)]
-    if message["role"] in ASSISTANT_ROLES:
+    if is_assistant and (has_parts or not _OTHER_REASONING_KEYS.isdisjoint(message)):
         _gather_reasoning(message, place, copier.notes)
-    if is_list_of_parts(message["content"], message["role"]):
+    elif is_assistant and (reasoning := message.pop("reasoning_content", "")):
+        message["reasoning_content"] = reasoning
+    if has_parts:
         parts = [part for part in message["content"] if part != {"type": "text", "text": ""}]
         is_text = len(parts) == 1 and parts[0].keys() == {"type", "text"} and parts[0]["type"] == "text"
         message["content"] = parts[0]["text"] if is_text else parts or ""
-    calls = [_call(call, place, copier) for call in message.pop("tool_calls", ())]
-    if message["role"] in ASSISTANT_ROLES and "function_call" in message:
+    calls = [_call(call, place, copier) for call in message.pop("tool_calls")] if "tool_calls" in message else []
+    if is_assistant and "function_call" in message:
         old = _call({"function": message.pop("function_call")}, place, copier)
         calls += [old] if all(call["function"] != old["function"] for call in calls) else []
-    return cast(Message, {**message, "tool_calls": calls} if calls else message)
+    if calls:
+        message["tool_calls"] = calls
+    return cast(Message, message)
 
 
 def _part(given: Json, place: str, notes: list[Note]) -> Json:
@@ -112,4 +118,6 @@ def _arguments(given: Any, place: str, copier: Copier) -> Any:
 
 
 def _essentials(given: Json) -> Json:
+    if _BOOKKEEPING.isdisjoint(given) and None not in given.values():
+        return given.copy()
     return {key: value for key, value in given.items() if value is not None and key not in _BOOKKEEPING}

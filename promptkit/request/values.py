@@ -60,7 +60,11 @@ class Copier:
         copy = {}
         try:
             for key, item in given.items():
-                copy[self._text(key) if type(key) is str else self._key(key)] = self._plain(item, depth)
+                if type(key) is type(item) is str and key.isascii() and item.isascii():
+                    self.characters += len(key) + len(item)
+                    copy[key] = item if self.characters <= MAX_CHARACTERS else self._text(item)
+                else:
+                    copy[self._text(key) if type(key) is str else self._key(key)] = self._plain(item, depth)
         except _BadValue as bad:
             bad.path = (f".{key:.40}" if isinstance(key, str) else f".<{type(key).__name__}>") + bad.path
             raise
