@@ -1,6 +1,6 @@
 """What the steps of adaptation share: the messages that they pass on, and the record of what they did."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from promptkit.guard import plain
 from promptkit.messages import SPEAKERS, Message
@@ -14,8 +14,8 @@ Numbered = tuple[int, Message]
 class Changes:
     """What adapting did to one request."""
 
-    notes: list[Note] = field(default_factory=list)
-    lost: list[Note] = field(default_factory=list)
+    notes: list[Note]
+    lost: list[Note]
     """Input that could not be kept, which is an error unless `strict` is off."""
     order: list[int] | None = None
     """The indices of the messages, if they were put in another order."""

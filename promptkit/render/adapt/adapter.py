@@ -7,10 +7,13 @@ Renders share what `begin` gives, so a later step puts a changed copy in a messa
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
+from promptkit.guard import ROLES, distrust
 from promptkit.messages import Message
 from promptkit.notes import Note
+from promptkit.render import probes as p
 from promptkit.render.adapt.calls import CallAdapter
 from promptkit.render.adapt.contents import ContentAdapter
 from promptkit.render.adapt.reasoning import ReasoningAdapter, with_aliases
@@ -42,10 +45,14 @@ class Adapter:
         self._contents = ContentAdapter(capabilities)
         self._reasoning = ReasoningAdapter(capabilities, source)
         self._schemas = SchemaAdapter(capabilities)
+        self._leaves_alone = lru_cache(8)(self._no_step_changes)
 
     def begin(self, message: Message, index: int, strict: bool, is_probe: bool = False) -> Begun:
         """Changes a newly traced message in place."""
-        changes = Changes()
+        is_only_text = len(message) == 2 and isinstance(message.get("content"), str) and message["content"]
+        if is_only_text and self._leaves_alone(message["role"]):
+            return Begun(index, message, None, (message, None))
+        changes = Changes([], [])
         if self._capabilities.answers_probes:
             self._roles.rename(message, index, changes)
             if len(message) > 2:
@@ -54,14 +61,22 @@ class Adapter:
                 self._calls.adapt(message, f"messages[{index}]", changes, strict, is_probe)
         return Begun(index, message, changes.if_any())
 
+    def _no_step_changes(self, role: str) -> bool:
+        """Whether a message that is only this role and some text stays as it is. No step reads the text."""
+        if role not in ("system", "user", "assistant") or not self._capabilities.answers_probes:
+            return False
+        message = p.says(ROLES[role], distrust(p.VALUE))
+        return self._finish(message, 0)[0] is message
+
     def messages(self, begun: list[Begun], request: Request, changes: Changes, is_probe: bool) -> list[Message]:
         """The messages as the template takes them. A probe's calls and results stay, since it is they that it tests."""
         if not self._capabilities.answers_probes:
             return [with_aliases(each.message) for each in begun]
-        messages, has_calls = [], False
+        messages, unchanged, has_calls = [], {}, False
         for each in begun:
-            messages.append((each.index, each.message))
-            has_calls = has_calls or "tool_calls" in each.message
+            messages.append((each.index, message := each.message))
+            unchanged[id(message)] = each
+            has_calls = has_calls or "tool_calls" in message
             if each.changes:
                 changes.add(each.changes)
         if has_calls and not is_probe:
@@ -69,18 +84,17 @@ class Adapter:
                 self._reasoning.write_inline(messages, changes)
             messages = self._results.adapt(messages, request.sampled, changes)
             self._calls.give_other_form(messages, changes)
-        unchanged, finished = {id(each.message): each for each in begun}, []
+        finished = []
         for index, message in self._roles.arrange(messages, bool(request.tools), changes):
             each = unchanged.get(id(message)) or Begun(index, message, None)
-            each.finished = each.finished or self._finish(message, index)
-            last, made = each.finished
+            last, made = each.finished = each.finished or self._finish(message, index)
             finished.append(last)
             if made:
                 changes.add(made)
         return finished
 
     def _finish(self, message: Message, index: int) -> tuple[Message, Changes | None]:
-        changes = Changes()
+        changes = Changes([], [])
         message = self._reasoning.adapt(self._contents.adapt(message, f"messages[{index}]", changes), index, changes)
         return message, changes.if_any()
 
@@ -89,7 +103,7 @@ class Adapter:
         if not tools and not self._capabilities.schemas.ignores_empty_tools:
             sentence = "The empty list of tools was left out, since the template would introduce it."
             return None, [Note("empty_tools_left_out", sentence, place="tools")]
-        changes = Changes()
+        changes = Changes([], [])
         for at, tool in enumerate(tools):
             self._schemas.adapt(tool, f"tools[{at}]", changes)
         return tools, changes.notes

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import Counter
+from functools import cached_property
 
 from promptkit.guard import concat, distrust
 from promptkit.messages import TOOL_ROLES
@@ -18,6 +19,13 @@ _GIVEN_ID = "{place} was given the id {id!r}, as the template needs."
 class IdAdapter:
     def __init__(self, capabilities: Capabilities) -> None:
         self._facts = capabilities.call_ids
+
+    @cached_property
+    def are_ignored(self) -> bool:
+        """Whether the template takes any id or none, and a result without a name."""
+        facts = self._facts
+        has_form = facts.numbers_calls or facts.names_by_id or facts.needs_short_ids or facts.needs_letters_and_digits
+        return facts.takes_missing_ids and facts.takes_repeated_ids and not (has_form or facts.needs_names)
 
     def adapt(self, messages: list[Numbered], calls: list[Call], sampled: int | None, changes: Changes) -> None:
         used = {call.call["id"] for call in calls if messages[call.turn][0] == sampled}  # these cannot give way

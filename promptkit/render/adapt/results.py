@@ -1,6 +1,7 @@
 """Placing tool results so that the model can tell which call each one answers."""
 
 from itertools import groupby, pairwise
+from operator import add
 from typing import cast
 
 from promptkit.guard import EMPTY, ROLES, distrust
@@ -23,6 +24,8 @@ class ResultAdapter:
         self._ids = IdAdapter(capabilities)
 
     def adapt(self, messages: list[Numbered], sampled: int | None, changes: Changes) -> list[Numbered]:
+        if sampled is None and self._ids.are_ignored and _call_one_at_a_time(messages):
+            return messages
         rounds = pair(messages)
         if not rounds or not self._capabilities.argument_forms:
             return messages
@@ -75,6 +78,11 @@ class ResultAdapter:
                     changes.note("result_moved", messages[at][0], "{place} was moved into the order of the calls.")
                 layout[slot], placed = [*placed, messages[at]], []
         return layout
+
+
+def _call_one_at_a_time(messages: list[Numbered]) -> bool:
+    counts = [len(message.get("tool_calls", ())) for _, message in messages]
+    return {0, 1}.issuperset(map(add, counts, [*counts[1:], 0]))
 
 
 def _skipped(calls: Round) -> set[Call]:

@@ -1,5 +1,7 @@
 """Giving messages the roles, and the order of roles, that the template takes."""
 
+import re
+
 from promptkit.guard import EMPTY, ROLES, distrust
 from promptkit.messages import SPEAKERS, SYSTEM_ROLES, TOOL_ROLES, Message, is_structured
 from promptkit.render.adapt.calls import as_json
@@ -10,6 +12,9 @@ from promptkit.render.changes import Changes, Numbered
 _USUAL_ROLES = {role: speaker for role, speaker in SPEAKERS.items() if speaker not in (role, "other")}
 _ALTERNATES = "the template needs user and assistant to take turns"
 _ADDED = "An empty {role} turn was put before {place}: " + _ALTERNATES + "."
+# With a letter for each role, and `c` after it for calls: a question, and then calls with their results, or answers
+# with a further question. Every template takes that order.
+_LETTERS, _USUAL_ORDER = {"system": "s", "user": "u", "assistant": "a", "tool": "t"}, re.compile("s?u(?:act*|au)*+a?")
 _RESULT_LABEL = distrust("The result of an earlier tool call:")
 
 
@@ -28,6 +33,9 @@ class RoleAdapter:
                 message["role"] = ROLES[usual]
 
     def arrange(self, messages: list[Numbered], has_tools: bool, changes: Changes) -> list[Numbered]:
+        order = "".join([_LETTERS.get(each["role"], "?") + "c" * bool(each.get("tool_calls")) for _, each in messages])
+        if _USUAL_ORDER.fullmatch(order) and (order[0] == "u" or self._keeps_system(messages[-1][1]["role"])):
+            return messages
         messages = self._with_a_user(self._place_stray_results(messages, changes), has_tools, changes)
         if count := len([message for _, message in messages if message["role"] in SYSTEM_ROLES]):
             messages = self._place_later_instructions(messages, count == 1, changes)

@@ -18,10 +18,12 @@ def fact_for(**cases: Iterable[Any]) -> Callable[[Method], Method]:
 
         @wraps(probe)
         def answer(self: Any, *arguments: Any) -> Any:
-            known = vars(self).setdefault(name, {})
-            if arguments not in known:
-                known[arguments] = probe(self, *arguments)
-            return known[arguments]
+            try:
+                return self.__dict__[name][arguments]
+            except KeyError:
+                pass
+            known = vars(self).setdefault(name, {})[arguments] = probe(self, *arguments)
+            return known
 
         vars(answer)["cases"] = cases
         return cast(Method, answer)
