@@ -22,6 +22,7 @@ class Gate:
     ) -> None:
         """`encode` takes a run, and whatever else its ids depend on."""
         self._controls, self._never_from_text, self._as_text = controls, never_from_text, encode
+        self._marks = {spelling: (token,) for spelling, token in controls.items()}
         # A chat repeats its history, so remembering whole runs makes a new turn cost only its new text.
         self._known_runs: BoundedDict[tuple[str, Hashable], Ids] = BoundedDict(_CACHE_BYTES)
 
@@ -35,7 +36,7 @@ class Gate:
         runs = zip(parts[::2], surroundings, strict=False)
         chunks: list[Ids] = [()] * len(parts)
         chunks[::2] = [self._checked(*run) if (ids := known(run)) is None else ids for run in runs]
-        chunks[1::2] = [(self._controls[token],) for token in parts[1::2]]
+        chunks[1::2] = map(self._marks.__getitem__, parts[1::2])
         return chunks
 
     def _checked(self, run: str, surroundings: Hashable) -> Ids:

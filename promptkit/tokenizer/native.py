@@ -6,7 +6,7 @@ import threading
 import warnings
 from collections.abc import Sequence
 from importlib.util import find_spec
-from typing import Any, cast
+from typing import Any
 
 from promptkit.errors import ModelError, PromptkitError
 from promptkit.guard import Ids
@@ -87,7 +87,7 @@ class _NativeEngine(Engine):
         if not self._compiled or lacks_a_byte or _MONGOLIAN_VOWEL_SEPARATOR in text:
             return None
         try:
-            return cast(list[int], self._compiled.encode(text).ids)
+            return self._compiled.encode(text).ids  # type: ignore[no-any-return]
         except ValueError:  # as when a pattern exceeds the limits of its regex engine
             return None
 

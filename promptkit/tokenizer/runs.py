@@ -92,12 +92,15 @@ class RunEncoder:
         normalized = {self._normalize(self._prepend + token.text): token for token in ordinary if token.normalized}
         if not isinstance(vocabulary.kind, Unigram):  # which weighs them against its other pieces
             normalized |= {token.text: token for token in ordinary if token.inline}
-        self._normalized = _AddedTokens(normalized)
+        self._normalized, self._has_added = _AddedTokens(normalized), bool(ordinary)
         self.place_matters = vocabulary.has_space_prefix or ReplacePattern in map(type, vocabulary.normalizers)
         """A pattern may look for the start of the text."""
 
     def encode(self, text: str, place: int, strip_start: bool = False, end: int = BEFORE_END) -> Ids:
         """The ids of a run. `strip_start` stands for a control token before it that swallows white space."""
+        if not (self._has_added or strip_start or end != BEFORE_END):  # then it is all one stretch
+            stretch = text and self._normal(text, place, "")
+            return self._engine.encode(self._edit(stretch, place)) if stretch else ()
         ids: list[int] = []
         for stretch, token in self._stretches(text, place, strip_start, end):
             if stretch:
@@ -116,15 +119,16 @@ class RunEncoder:
         for raw, raw_token in self._raw.split(text, strip_start, end == BEFORE_STRIPPING_TOKEN):
             more = _MORE_TEXT if end == BEFORE_TEXT and raw_token is None else ""
             if raw or more:
-                if place <= AFTER_TOKEN:
-                    normal = self._normalize(self._prepend + raw + more).removesuffix(more)
-                else:
-                    normal = self._normalize(_MORE_TEXT + raw + more).removeprefix(_MORE_TEXT).removesuffix(more)
-                for stretch, token in self._normalized.split(normal, False, False):
+                for stretch, token in self._normalized.split(self._normal(raw, place, more), False, False):
                     yield stretch and self._edit(stretch, place), token
                     place = AFTER_NORMALIZED_TOKEN
             yield "", raw_token
             place = AFTER_TOKEN
+
+    def _normal(self, text: str, place: int, more: str) -> str:
+        if place <= AFTER_TOKEN:
+            return self._normalize(self._prepend + text + more).removesuffix(more)
+        return self._normalize(_MORE_TEXT + text + more).removeprefix(_MORE_TEXT).removesuffix(more)
 
     def _edit(self, text: str, place: int) -> str:
         for step in self._edits:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import pairwise
 from string import ascii_letters
+from typing import cast
 
 from promptkit.model import patterns
 from promptkit.model.alphabet import to_symbols
@@ -27,7 +28,7 @@ Splitter = Callable[[str], list[str]]
 """A function from a text to its words."""
 
 _BLOCK_PATTERNS = frozenset({patterns.GPT2, patterns.LLAMA3, patterns.QWEN2})
-"""The commonest patterns, which always cut between a visible character and a space."""
+"""The commonest patterns, which match all of any text, and always cut between a visible character and a space."""
 _next_block_end = re.compile("(?<=[!-~])(?= )").search
 
 
@@ -47,6 +48,8 @@ def blocks(text: str, size: int) -> Iterator[str]:
 
 def compile_steps(steps: Sequence[PreTokenizer]) -> Splitter:
     """One function that runs all the steps."""
+    if splits_by_blocks(steps):
+        return partial(Pattern(cast(Split, steps[0]).pattern).texts, deadline=None)
     compiled = [_compile_step(step) for step in steps]
 
     def split(text: str) -> list[str]:
