@@ -38,6 +38,10 @@ class BoundedDict(dict[Key, Value]):
             self._bytes += size
             self[key if SALT.get() is None else _salted(key)] = value
 
+    def forget(self, key: Key, size: int) -> None:
+        if self.pop(key if SALT.get() is None else _salted(key), None) is not None:
+            self._bytes = max(self._bytes - size, 0)
+
 
 def _salted(key: Any) -> Any:
     return SALT, SALT.get(), key

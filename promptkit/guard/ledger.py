@@ -32,6 +32,7 @@ class Entry(NamedTuple):
 
 
 _NOT_OF_THE_REQUEST = (Origin(None, "template", ""), Origin(None, "other", ""))
+_new = tuple.__new__  # twice as quick as a call to the class
 _MAX_ORIGINS = sys.maxunicode // 2
 _MESSAGE_FIELDS: dict[str, Field] = {"content": "content", **dict.fromkeys(REASONING_KEYS, "reasoning")}
 _PART_FIELDS: dict[str, Field] = {"text": "content", "thinking": "reasoning"}
@@ -94,12 +95,13 @@ class Ledger:
         return copy, entry if is_shared else None
 
     def repeat(self, entry: Entry) -> None:
-        if entry.first != len(self.origins):
+        first, origins, strings, calls, values = entry
+        if first != len(self.origins):
             raise ValueError("the entry's strings would have the origins of others")
-        self.origins += entry.origins
-        self.strings += entry.strings
-        self.calls += entry.calls
-        self.values += entry.values
+        self.origins.extend(origins)
+        self.strings.extend(strings)
+        self.calls.extend(calls)
+        self.values += values
 
     def _part(self, part: Json, index: int, trusted: bool) -> Json:
         return {key: self._value(value, index, _PART_FIELDS.get(key, "other"), trusted) for key, value in part.items()}
@@ -128,11 +130,12 @@ class Ledger:
             raise MessageError(
                 f"The request holds more than {_MAX_ORIGINS:,} fields, which is the limit.", code="too_large"
             )
-        self._has_trusted_data |= trusted
         self.values += 1
         trace = grant if trusted else distrust
+        if trusted:
+            self._has_trusted_data = True
         if type(value) is str:
-            self.origins.append(tuple.__new__(Origin, (message, field, value)))  # twice as quick as Origin()
+            self.origins.append(_new(Origin, (message, field, value)))
             self.strings.append(text := trace(value, number))
             return text
         if isinstance(value, str):
@@ -140,12 +143,12 @@ class Ledger:
             return concat(
                 [self._value(str.__str__(p), message, field, trusted or isinstance(p, Trusted)) for p in pieces]
             )
-        self.origins.append(Origin(message, field, ""))
+        self.origins.append(_new(Origin, (message, field, "")))
         first = len(self.strings)
         copy = self._copy(value, trace, number)
         for string in self.strings[first:]:
             if string and number_of(codes_of(string)[0]) == number:
-                self.origins[number] = Origin(message, field, None)
+                self.origins[number] = _new(Origin, (message, field, None))
                 break
         return copy
 

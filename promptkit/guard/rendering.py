@@ -4,8 +4,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from copy import copy
-from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, repeat
 from operator import itemgetter
 from typing import Self, final
 
@@ -21,10 +20,12 @@ from promptkit.guard.traced import (
     runs,
     traced,
 )
+from promptkit.lazy import lazy
 from promptkit.notes import Note
 from promptkit.segments import Mark, Span, marks_of, parts_of
 
 _TRUSTED_STRETCH = re.compile("T+")
+_UP_TO_TEMPLATE = re.compile(f"{TEMPLATE_CODE}*+([^{TEMPLATE_CODE}]*+)")
 _UNKNOWN_RUN = re.compile(f"{UNKNOWN_CODE}*")
 
 
@@ -50,6 +51,8 @@ class Rendering:
         """The template's own `{% generation %}` blocks."""
         self.borders = borders
         """Where the template wrote `{% border %}`, across which nothing merges."""
+        self.is_whole = False
+        """Whether all that must show was found, each in one piece."""
         self.prefill_start: int | None = None
         """Where the text of the last message starts, if that was left open."""
 
@@ -116,18 +119,30 @@ class Rendering:
         """Past the numbers and punctuation of a printed value, which have no origin."""
         return _UNKNOWN_RUN.match(self._codes, position).end()  # type: ignore[union-attr]
 
+    def has_origins_of(self, earlier: "Cut") -> bool:
+        """Whether the text has all the data of an earlier one, in the same places."""
+        return bool(earlier._start_codes) and self._codes.startswith(earlier._start_codes)
+
     def find_whole(self, origin: int, length: int, start: int) -> int:
         """Where an untrusted origin first shows from `start` on, if `length` of it stand together there, or -1."""
         code = chr(2 * origin + 1)
         at = self._codes.find(code, start)
-        return at if at >= 0 and self._codes[at : at + length] == code * length else -1
+        return at if at >= 0 and self._codes.count(code, at, at + length) == length else -1
 
-    @cached_property
+    @lazy
     def data_runs(self) -> list[tuple[int, int, int]]:
         """Start, end and origin of each stretch that the template did not write."""
-        return [(start, end, number_of(code)) for start, end, code in runs(self._codes) if code != TEMPLATE_CODE]
+        found = []
+        for match in _UP_TO_TEMPLATE.finditer(self._codes):
+            if stretch := match[1]:
+                start, end = match.span(1)
+                if stretch == stretch[0] * (end - start):
+                    found.append((start, end, ord(stretch[0]) >> 1))
+                else:
+                    found += [(start, end, number_of(code)) for start, end, code in runs(stretch, start)]
+        return found
 
-    @cached_property
+    @lazy
     def spans_by_origin(self) -> dict[int, list[Span]]:
         spans: dict[int, list[Span]] = {}
         for start, end, origin in self.data_runs:
@@ -147,27 +162,51 @@ class Cut:
         parts, codes = controls.split(text), codes_of(text)
         if (whole := "".join(parts)) != text:
             raise ValueError("the pattern of control tokens must have one group, around all of it")
-        ends = accumulate(map(len, parts))
+        edges = list(accumulate(map(len, parts)))
+        starts, ends = edges[:-1:2], edges[1::2]
         self.spelled: list[Mark] = []
         """The control tokens that data has a part in. They stay text."""
-        of_matches = "".join([codes[start:end] for start, end in zip(ends, ends, strict=False)])
-        if of_matches != TEMPLATE_CODE * len(of_matches) and not all(map(is_trusted, set(of_matches))):
+        are_the_templates = sum(map(codes.count, repeat(TEMPLATE_CODE), starts, ends)) == sum(ends) - sum(starts)
+        of_matches = "" if are_the_templates else "".join(map(codes.__getitem__, map(slice, starts, ends)))
+        if not all(map(is_trusted, set(of_matches))):
             trust = codes.translate({ord(code): "T" if is_trusted(code) else "D" for code in set(codes)})
             self.spelled = [mark for mark in marks_of(parts) if "D" in trust[mark[0] : mark[1]]]
             # A match that took in data may have hidden a shorter one that the template wrote.
             stretches = (controls.finditer(whole, *stretch.span()) for stretch in _TRUSTED_STRETCH.finditer(trust))
             parts = parts_of(whole, [(*match.span(), match[0]) for stretch in stretches for match in stretch])
-        self._runs_and_marks = tuple(parts)
+        self._runs_and_marks, self._controls_pattern = tuple(parts), controls
+        self._note_start(text)
 
     @property
     def parts(self) -> tuple[str, ...]:
         """A run, a control token, a run, and so on to a last run. A run may be empty."""
         return self._runs_and_marks
 
+    def continued(self, text: Traced, longest: int) -> "Cut":
+        """The cut of `text`, which keeps the marks in the start that it shares. No token is longer than `longest`."""
+        is_shared = codes_of(text).startswith(self._start_codes) and text.startswith(self._start)
+        limit = min([len(self._start) * is_shared - longest, *(start for start, _, _ in self.spelled)])
+        parts = self._runs_and_marks if limit > 0 else ("",)
+        kept, start = len(parts) - 1, sum(map(len, parts[:-1]))
+        while kept and start > limit:
+            kept -= 2
+            start -= len(parts[kept]) + len(parts[kept + 1])
+        cut = Cut(text[start:], self._controls_pattern)
+        cut.spelled = [(first + start, last + start, token) for first, last, token in cut.spelled]
+        cut._runs_and_marks = parts[:kept] + cut.parts
+        cut._note_start(text)
+        return cut
+
+    def _note_start(self, text: Traced) -> None:
+        """A longer chat has the same text as far as the last data. What the template wrote after that may change."""
+        self._start_codes = codes_of(text).rstrip(TEMPLATE_CODE)
+        self._start = str.__getitem__(text, slice(len(self._start_codes)))
+
     def keeping(self, marks: Iterable[Mark], start: int = 0) -> Self:
         """The text from `start` on, cut at only those of its marks that are among `marks`."""
         kept = sorted(set(marks).intersection(marks_of(self._runs_and_marks)))
         shifted = [(first - start, last - start, token) for first, last, token in kept if first >= start]
         cut = copy(self)
+        cut._start = cut._start_codes = ""  # so that no other text continues it
         cut._runs_and_marks = tuple(parts_of("".join(self._runs_and_marks)[start:], shifted))
         return cut

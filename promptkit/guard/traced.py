@@ -18,8 +18,8 @@ TEMPLATE, UNKNOWN = 0, 1
 """The numbers of the two origins that are no part of the request."""
 TEMPLATE_CODE, UNKNOWN_CODE = "\0", "\3"
 
-# The template's text and punctuation part most runs, and a back reference is many times as slow as the first two.
-_COARSE_TO_FINE = (re.compile("\0+|[^\0]+"), re.compile("\3+|[^\3]+"), re.compile(r"(.)\1*+", re.DOTALL))
+_SAME_CODE = re.compile(r"(.)\1*+", re.DOTALL)
+_LIKELY_RUN = re.compile("\0+|\3+|[^\0\3]+")  # many times as quick as a back reference
 Kind = TypeVar("Kind", bound="Traced")
 
 
@@ -82,14 +82,13 @@ def sole_code(*texts: str) -> str:
     return codes[0] if codes and codes == codes[0] * len(codes) else UNKNOWN_CODE
 
 
-def runs(codes: str, start: int = 0, level: int = 0) -> Iterator[tuple[int, int, str]]:
-    """Start, end and code of each stretch that has a single code."""
-    for match in _COARSE_TO_FINE[level].finditer(codes):
-        stretch = match[0]
+def runs(codes: str, start: int = 0) -> Iterator[tuple[int, int, str]]:
+    """Start, end and code of each stretch that has a single code, counted from `start`."""
+    for stretch in [codes] if codes and codes == codes[0] * len(codes) else _LIKELY_RUN.findall(codes):
         if stretch == stretch[0] * len(stretch):
             yield start, start + len(stretch), stretch[0]
         else:
-            yield from runs(stretch, start, level + 1)
+            yield from ((start + each.start(), start + each.end(), each[1]) for each in _SAME_CODE.finditer(stretch))
         start += len(stretch)
 
 

@@ -77,15 +77,16 @@ class ChatModel:
         """`source` overrides the model's templates. `own` is the model with those, whose vocabulary is shared."""
         self.description, self.native, self.source = description, native, source
         self.remembers = remembers
-        self._memory = Memory(remembers)
+        self.memory = Memory(remembers)
+        self._known_to_rows = self.memory.checked._replace(messages=None)
         self._own = None if source is None else own or ChatModel(description, native)
         self.base: Codec = (
             self._own.base if self._own else Codec.of(description.vocabulary, description.end_ids, native)
         )
         self.sources = description.templates if source is None else {"default": source}
         self._renderers: dict[str, Renderer] = {}
-        self._fields: dict[str, RequestFields] = {}
-        self._completed: set[str] = set()
+        self._fields: dict[ChatTemplate, RequestFields] = {}
+        self._completed: set[ChatTemplate] = set()
         self._remembered_syntax = lru_cache(_REMEMBERED_SYNTAXES)(self._derive_syntax)
         self._remembered_markers = lru_cache(_REMEMBERED_SYNTAXES)(self._derive_plain_markers)
         if source is not None:
@@ -118,15 +119,14 @@ class ChatModel:
     def __deepcopy__(self, memo: dict[int, Any]) -> "ChatModel":
         return self  # nothing that a caller can see of it ever changes
 
-    def check_request(self, messages: Sequence[Any], options: Options) -> BuildRequest:
-        """A checked copy of a caller's messages and options."""
-        request = read_build_request(messages, options, self._memory.checked)
-        notes, name = list(request.notes), self.choose(bool(request.tools), request.messages)
-        template = self.renderer(name).template
+    def check_request(self, messages: Sequence[Any], options: Options, is_row: bool = False) -> BuildRequest:
+        """A checked copy of a caller's messages and options. Of a data set's row, only the tools may come again."""
+        request = read_build_request(messages, options, self._known_to_rows if is_row else self.memory.checked)
+        notes, template = list(request.notes), self.renderer_for(bool(request.tools), request.messages).template
         if (asked := options.get("request_fields")) is not None:
-            fields = self._fields[name] = self._fields.get(name) or RequestFields(template)
+            fields = self._fields[template] = self._fields.get(template) or RequestFields(template)
             request.variables = fields.variables(asked, request.variables, notes)
-        if name in self._completed and (request.tools or any(each.get("tool_calls") for each in request.messages)):
+        if template in self._completed and (request.tools or any(each.get("tool_calls") for each in request.messages)):
             sentence = "Tools and calls are written in the model's published form, where its template leaves them out."
             notes.append(Note("published_tool_form", sentence, place="tools"))
         if self.source is None and (code := self.description.template_code):
@@ -163,20 +163,23 @@ class ChatModel:
         if name not in self._renderers:
             given = ChatTemplate(self.sources[name], self.description.token_variables)
             if (template := completed(given, self.description.token_variables, self.base.lexicon.id_of)) is not given:
-                self._completed.add(name)
-            self._renderers[name] = Renderer(template, self._memory)
+                self._completed.add(template)
+            self._renderers[name] = Renderer(template, self.memory)
         return self._renderers[name]
 
     def renderer_for(self, has_tools: bool, messages: Sequence[Message] = ()) -> Renderer:
-        return self.renderer(self.choose(has_tools, messages))
+        return self._sole_renderer or self.renderer(self.choose(has_tools, messages))
+
+    @cached_property
+    def _sole_renderer(self) -> Renderer | None:
+        return self.renderer("default") if list(self.sources) == ["default"] else None
 
     def syntax(self, has_tools: bool, variables: dict[str, Any], messages: Sequence[Message] = ()) -> ChatSyntax:
         """How turns and replies are written for a request."""
         renderer = self.renderer_for(has_tools, messages)
         # A request id, say, that the template never reads must not cost a derivation.
-        read = {
-            name: value for name, value in variables.items() if name in renderer.template.names and name not in DEMANDS
-        }
+        names = renderer.template.names
+        read = variables and {name: value for name, value in variables.items() if name in names and name not in DEMANDS}
         if not read:
             return self._remembered_syntax(renderer, "{}")
         with suppress(ValueError):  # a number too long to print
@@ -186,7 +189,7 @@ class ChatModel:
 
     def plain_markers(self, request: BuildRequest) -> re.Pattern[str] | None:
         """Only flags take part in finding them, since another variable's text would pass for the template's."""
-        flags = {name: value for name, value in request.variables.items() if type(value) is bool}
+        flags = request.variables and {name: flag for name, flag in request.variables.items() if type(flag) is bool}
         return self._remembered_markers(self.syntax(bool(request.tools), flags, request.messages))
 
     def _derive_plain_markers(self, syntax: ChatSyntax) -> re.Pattern[str] | None:
@@ -234,6 +237,12 @@ class ChatModel:
     def end_ids(self) -> frozenset[int]:
         tokens = self.codec.controls
         return self._known_end_ids | {tokens[text].id for text in self.terminators if text in tokens}
+
+    @cached_property
+    def stops(self) -> frozenset[str]:
+        """The control tokens at which a model stops. For gpt-oss, `<|return|>` is one, and so `<|end|>` is not."""
+        ends = {text for text, token in self.codec.controls.items() if token.id in self.end_ids}
+        return frozenset(text for text in ends if ends.isdisjoint(BLOCK_ENDS.get(text, ())))
 
     @property
     def pad_id(self) -> int:

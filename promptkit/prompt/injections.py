@@ -4,7 +4,7 @@ import re
 from functools import cache
 
 from promptkit.errors import InjectionError
-from promptkit.guard import Cut, Rendering, origin_runs
+from promptkit.guard import Cut, Ledger, Rendering, origin_runs
 from promptkit.messages import ASSISTANT_ROLES, Message
 from promptkit.notes import Note
 from promptkit.segments import Injection
@@ -25,11 +25,14 @@ def tokens_in_text(rendering: Rendering, cut: Cut) -> Placed:
     return [(start, shared(token, culprit(start, end))) for start, end, token in cut.spelled]
 
 
-def tokens_in_input(rendering: Rendering, controls: re.Pattern[str]) -> list[Injection]:
-    """Those of the request, since a template's logic may consume one, so that it never reaches the text."""
-    ledger, found = rendering.ledger, list[Injection]()
-    if not controls.search("\0".join(ledger.strings)):
-        return found
+def tokens_in_input(ledger: Ledger, controls: re.Pattern[str], first: int) -> list[Injection] | None:
+    """Those of the request, since a template's logic may consume one, so that it never reaches the text.
+
+    None if no string spells one, trusted or not. The strings before `first` are known not to.
+    """
+    if not controls.search("\0".join(ledger.strings[first:])):
+        return None
+    found: list[Injection] = []
     for string in filter(controls.search, ledger.strings):
         _, _, number, is_trusted = next(origin_runs(string))
         if not is_trusted:
@@ -38,10 +41,10 @@ def tokens_in_input(rendering: Rendering, controls: re.Pattern[str]) -> list[Inj
     return found
 
 
-def markers_in_text(rendering: Rendering, markers: re.Pattern[str] | None, messages: list[Message]) -> Placed:
+def markers_in_text(rendering: Rendering, markers: re.Pattern[str], messages: list[Message]) -> Placed:
     """The plain-text markers that data has a part in. An assistant's own are left alone."""
     found, position = [], 0
-    while markers and (match := markers.search(rendering.text, position)):
+    while match := markers.search(rendering.text, position):
         position = match.start() + 1  # one that the template wrote may overlap one that data spells
         for at in range(*match.span()) if rendering.has_data(*match.span()) else ():
             message = rendering.origin_at(at).message

@@ -1,13 +1,16 @@
 """From a checked request to ids: render, find the control tokens, encode."""
 
 from collections.abc import Sequence
+from operator import itemgetter
 
 from promptkit.guard import Cut, Rendering
 from promptkit.prompt.chat_model import ChatModel
 from promptkit.prompt.data import PromptData
 from promptkit.prompt.injections import hidden_matches, markers_in_text, refusal, tokens_in_input, tokens_in_text
+from promptkit.render.memory import shared_start
 from promptkit.render.prefill import left_open
 from promptkit.request.options import BuildRequest
+from promptkit.segments import Span
 from promptkit.stopping import FarTooLongError
 from promptkit.tokenizer.codec import flatten
 from promptkit.tokenizer.losses import lost_text
@@ -37,15 +40,24 @@ def encode(model: ChatModel, request: BuildRequest, rendering: Rendering) -> Pro
     codec = model.codec
     if request.add_bos:
         rendering = _with_one_bos(rendering, model)
-    cut = codec.cut(rendering[:])
-    kept_as_text = tokens_in_text(rendering, cut)
-    markers = markers_in_text(rendering, model.plain_markers(request), request.messages)
-    respelled = [(start, start + len(injection.token)) for start, injection in markers]
-    respelled += [(at, at) for at in rendering.borders]
-    kept_as_text += markers
-    notes = rendering.notes + hidden_matches(rendering)
-    in_input = tokens_in_input(rendering, codec.control_pattern)
-    injections = tuple(dict.fromkeys([*in_input, *(injection for _, injection in kept_as_text)]))
+    last = model.memory.last_prompt(request) if request.recurs else None
+    cut = codec.cut(rendering[:], last.cut if last else None)
+    kept_as_text, notes = tokens_in_text(rendering, cut), rendering.notes
+    respelled: list[Span] = []
+    if markers := model.plain_markers(request):
+        spelled = markers_in_text(rendering, markers, request.messages)
+        respelled += [(start, start + len(injection.token)) for start, injection in spelled]
+        kept_as_text += spelled
+    if rendering.borders:
+        respelled += [(at, at) for at in rendering.borders]
+    if rendering.ledger.hidden_matches:
+        notes += hidden_matches(rendering)
+    searched = shared_start(rendering.ledger.strings, last.harmless) if last else 0
+    in_input = tokens_in_input(rendering.ledger, codec.control_pattern, searched)
+    if request.recurs:
+        model.memory.remember_prompt(request, rendering, cut, in_input is None)
+    found = [*(in_input or ()), *map(itemgetter(1), kept_as_text)]
+    injections = tuple(dict.fromkeys(found)) if found else ()
     if injections and request.raise_on_injection:
         raise refusal(injections[0], injections[0].token in codec.controls)
     try:

@@ -1,12 +1,15 @@
 """Finding the input that did not reach the prompt."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import compress, count
+from operator import itemgetter
 
 from promptkit.guard import Rendering
 from promptkit.notes import Note
 from promptkit.render.changes import note_on
 
+_FIELD = itemgetter(1)
+_MUST_SHOW = frozenset({"content", "name", "tools", "documents"})
 _SENTENCES = {
     "tools_ignored": "This template ignores tools, so the model would never see them.",
     "documents_ignored": "This template ignores documents, so the model would never see them.",
@@ -30,8 +33,9 @@ class Losses:
     fields: list[str] = field(default_factory=list)
 
 
-def find_losses(rendering: Rendering) -> Losses | None:
-    doubts = list(_not_evidently_whole(rendering))
+def find_losses(rendering: Rendering, first: int = 0) -> Losses | None:
+    """None if nothing is lost. The origins before `first` are known to be whole."""
+    doubts = _not_evidently_whole(rendering, first)
     if not doubts:
         return None
     losses = Losses()
@@ -68,6 +72,8 @@ def cut_past_switches(rendering: Rendering, indices: list[int], words: list[str]
 
 def unshown_reasoning(rendering: Rendering) -> list[int]:
     """The messages that have reasoning apart, of which nothing was printed."""
+    if "reasoning" not in map(_FIELD, rendering.ledger.origins):
+        return []
     return [
         origin.message
         for number, origin in enumerate(rendering.ledger.origins)
@@ -84,20 +90,16 @@ def visible_length(text: str) -> int:
     return sum(map(len, text.split()))
 
 
-def _not_evidently_whole(rendering: Rendering) -> Iterator[int]:
+def _not_evidently_whole(rendering: Rendering, first: int) -> list[int]:
     """The origins that one quick pass does not find in order and in one piece, white space aside."""
-    position, misses = 0, 0
-    for number, origin in enumerate(rendering.ledger.origins):
-        if (kind := origin.field) not in {"content", "name", "tools", "documents"}:
-            continue
-        message, text = origin.message, origin.text
-        length = 1 if text is None else len(text.strip())
-        if not length:
-            continue
-        # Each miss scans to the end, so after a few it is cheaper to leave all to the thorough pass.
-        start = rendering.find_whole(number, length, 0 if message is None else position) if misses < 8 else -1
-        if start < 0:
-            misses += 1
-            yield number
-        elif kind == "content":
-            position = start
+    origins, position, doubts = rendering.ledger.origins, 0, list[int]()
+    for number in compress(count(first), map(_MUST_SHOW.__contains__, map(_FIELD, origins[first:]))):
+        message, kind, text = origins[number]
+        if length := 1 if text is None else len(text.strip()):
+            # Each miss scans to the end, so after a few it is cheaper to leave all to the thorough pass.
+            start = rendering.find_whole(number, length, 0 if message is None else position) if len(doubts) < 8 else -1
+            if start < 0:
+                doubts.append(number)
+            elif kind == "content":
+                position = start + length
+    return doubts

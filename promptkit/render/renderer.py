@@ -15,7 +15,7 @@ from promptkit.render.capabilities import Capabilities
 from promptkit.render.changes import Changes, in_progress
 from promptkit.render.facts.basics import with_content
 from promptkit.render.losses import Losses, cut_past_switches, describe_loss, find_losses, unshown_reasoning
-from promptkit.render.memory import NO_MEMORY, Memory, unshared
+from promptkit.render.memory import NO_MEMORY, Memory, shared_start, unshared
 from promptkit.render.open_turns import TurnOpener
 from promptkit.render.probing import PROBE_SECONDS, Prober
 from promptkit.request.messages import Request
@@ -78,14 +78,14 @@ class Renderer:
             adapter = Adapter(Capabilities(prober), self.template.source)
             memory = NO_MEMORY
         ledger, tools, notes = memory.tools(request.tools, adapter)
-        lost = [note for note in notes if note.code == "schema_left_out"]
-        changes = Changes([*request.notes, *(note for note in notes if note.code != "schema_left_out")], lost)
-        variables = {name: ledger.value(value, None, "other") for name, value in request.variables.items()}
-        variables["tools"] = tools
-        variables["documents"] = (
-            None if request.documents is None else ledger.value(request.documents, None, "documents")
-        )
-        roles = {index: request.messages[index]["role"] for index in indices}
+        changes = Changes(list(request.notes), [])
+        variables: dict[str, Any] = {"tools": tools, "documents": None}
+        for note in notes:
+            (changes.lost if note.code == "schema_left_out" else changes.notes).append(note)
+        for name, value in request.variables.items():
+            variables[name] = ledger.value(value, None, "other")
+        if request.documents is not None:
+            variables["documents"] = ledger.value(request.documents, None, "documents")
         begun = memory.messages(request, indices, ledger, adapter, strict, is_probe)
         if generate and begun and not is_probe:
             asking = self._opener.asking((begun[-1].index, begun[-1].message), changes)
@@ -96,8 +96,7 @@ class Renderer:
         variables["add_generation_prompt"] = generate
         seconds = PROBE_SECONDS if is_probe else BASE_SECONDS
         text, generated, borders = self.template.render(variables, ledger, request, seconds)
-        if changes.order:
-            roles = {index: roles[index] for index in changes.order}
+        roles = {index: request.messages[index]["role"] for index in changes.order or indices}
         return Rendering(text, ledger, roles, tuple(dict.fromkeys(changes.notes)), generated, borders), changes.lost
 
     def _describe_losses(
@@ -105,8 +104,10 @@ class Renderer:
     ) -> list[Note]:
         """Returns the losses that are errors, and adds those that templates make on purpose to `notes`."""
         lost = self._lost_reasoning(rendering, request, indices, notes)
-        losses = find_losses(rendering)
-        if losses is None:
+        last = self._memory.last_prompt(request) if request.recurs else None
+        first = shared_start(rendering.ledger.origins, last.shown) if last and rendering.has_origins_of(last.cut) else 0
+        if (losses := find_losses(rendering, first)) is None:
+            rendering.is_whole = True
             return lost
         lost += [describe_loss("call_left_out", index, name=name) for index, name in losses.calls]
         if "tools" in losses.fields:
@@ -134,12 +135,11 @@ class Renderer:
         self, rendering: Rendering, request: Request, indices: Sequence[int], notes: list[Note]
     ) -> list[Note]:
         """To leave reasoning out is a template's design, unless it keeps that of a task in progress as a rule."""
-        unshown = dict.fromkeys(unshown_reasoning(rendering))
-        if not unshown:
+        if not (unshown := unshown_reasoning(rendering)):
             return []
-        if lost := in_progress([(i, request.messages[i]) for i in indices]) & unshown.keys():
+        if lost := in_progress([(i, request.messages[i]) for i in indices]).intersection(unshown):
             task = (p.ASKS, p.CALLS | {"reasoning_content": p.THOUGHT}, p.RETURNS, p.CALLS, p.RETURNS)
             text = self.prober(request.variables).text(*task, tools=request.tools and p.TOOLS, generate=True)
             lost = lost if p.THOUGHT in (text or "") else set()
-        notes += [describe_loss("reasoning_left_out", index) for index in unshown if index not in lost]
+        notes += [describe_loss("reasoning_left_out", index) for index in dict.fromkeys(unshown) if index not in lost]
         return [describe_loss("reasoning_lost", index) for index in sorted(lost)]

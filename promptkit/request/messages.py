@@ -3,9 +3,13 @@
 import datetime
 import marshal
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar, cast
+from functools import cache
+from importlib import import_module
+from itertools import count
+from types import ModuleType
+from typing import Any, NamedTuple, TypeVar, cast
 
 from promptkit.bounded import BoundedDict
 from promptkit.errors import MessageError
@@ -18,8 +22,15 @@ from promptkit.request.values import Copier, is_list, is_sound, listed, without_
 _ROLE = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,31}")
 RESERVED_VARIABLES = ("messages", "tools", "documents", "add_generation_prompt")
 
-Checked = BoundedDict[tuple[bool, bytes], tuple[Any, int, int]]
+Checked = BoundedDict[bytes, tuple[Any, int, int]]
 """For a message or the tools as a caller gave them, the checked copy, with its counts of characters and of values."""
+
+
+class Known(NamedTuple):
+    """Where checked input is remembered, if anywhere."""
+
+    messages: Checked | None = None
+    tools: Checked | None = None
 
 
 @dataclass(slots=True)
@@ -44,16 +55,19 @@ class Request:
     """In a conversation, the message that stands for the last sampled turn. Nothing up to its end can change."""
     given: list[Message] = field(default_factory=list)
     """The messages as the caller spelled them, which is how a conversation hands them back."""
+    recurs: bool = True
+    """Whether the messages are likely to be rendered again, as those of a chat that has come before are."""
 
 
 AnyRequest = TypeVar("AnyRequest", bound=Request)
+NOTHING_KNOWN = Known()
 
 
 def read_request(
-    kind: type[AnyRequest], messages: Any, beside: Mapping[str, Any], known: Checked | None = None
+    kind: type[AnyRequest], messages: Any, beside: Mapping[str, Any], known: Known = NOTHING_KNOWN
 ) -> AnyRequest:
     """A checked copy of the input. `beside` may hold `tools`, `documents` and `chat_template_kwargs`."""
-    messages = listed(messages, "messages")
+    messages = messages if type(messages) is list else listed(messages, "messages")
     if not is_list(messages) or not messages:
         found = "an empty one" if is_list(messages) else type(messages).__name__
         raise MessageError.at("messages", f"must be a list such as [{{'role': 'user', 'content': 'Hi'}}], not {found}.")
@@ -63,74 +77,80 @@ def read_request(
         )
     tools, documents, variables = beside.get("tools"), beside.get("documents"), beside.get("chat_template_kwargs")
     reader = _Reader()
-    read = [reader.recall(known, reader.message, message, at) for at, message in enumerate(messages)]
-    request = kind(
-        [plain for _, plain in read],
-        None if tools is None else reader.recall(known, reader.tools, tools, None),
-        None if documents is None else reader.documents(documents),
-        {} if variables is None else reader.variables(variables),
-    )
-    request.given, request.notes = [given for given, _ in read], tuple(dict.fromkeys(reader.notes))
+    given, plain = zip(*reader.recall(known.messages, reader.message, messages), strict=True)
+    request = kind(list(plain))
+    request.given = list(given)
+    request.recurs = known.messages is not None and len(plain) - reader.new > 1  # one may be only a system message
+    if tools is not None:
+        (request.tools,) = reader.recall(known.tools, reader.tools, [tools])
+    if documents is not None:
+        request.documents = reader.documents(documents)
+    if variables is not None:
+        request.variables = reader.variables(variables)
+    if reader.notes:
+        request.notes = tuple(dict.fromkeys(reader.notes))
     return request
 
 
 class _Reader(Copier):
     """Checks and copies each part of one request."""
 
-    __slots__ = ()
+    new = 0
+    """How many of the items that were looked for were not known."""
 
-    def recall(self, known: Checked | None, read: Callable[[Any, Any], Any], given: Any, at: int | None) -> Any:
-        """What `read` makes of the message `at`, or else of the tools. Both come again with request after request."""
+    def recall(self, known: Checked | None, read: Callable[[Any, int], Any], items: Sequence[Any]) -> list[Any]:
+        """What `read` makes of each item. Messages and tools come again with request after request."""
         if known is None:
-            return read(given, at)
-        try:
-            spelled = marshal.dumps(given)  # quick, and unlike == it is exact on types and on the order of keys
-        except ValueError:  # a subclass, such as Trusted
-            return read(given, at)
-        if found := known.get(key := (at is None, spelled)):
-            copy, characters, values = found
-            if self.characters + characters + len(spelled) <= MAX_CHARACTERS and self.values + values <= MAX_VALUES:
-                self.characters += characters
-                self.values += values
-                return copy
-        characters, values, notes = self.characters, self.values, len(self.notes)
-        self.is_repeatable = True
-        copy = read(given, at)
-        if self.is_repeatable and len(self.notes) == notes:
-            characters, values = self.characters - characters, self.values - values
-            known.remember(key, (copy, characters, values), 3 * len(spelled) + 4 * characters + 200 * values + 600)
-        return copy
+            return list(map(read, items, count()))
+        find, copies = known.finder(), list[Any]()
+        for given in items:
+            try:
+                spelled = marshal.dumps(given)  # quick, and unlike == it is exact on types and on the order of keys
+            except ValueError:  # a subclass, such as Trusted
+                spelled = b""
+            if found := find(spelled):
+                copy, characters, values = found
+                characters += self.characters
+                values += self.values
+                if characters + len(spelled) <= MAX_CHARACTERS and values <= MAX_VALUES:
+                    self.characters, self.values = characters, values
+                    copies.append(copy)
+                    continue
+            self.new += 1
+            characters, values, notes, self.is_repeatable = self.characters, self.values, len(self.notes), True
+            copies.append(copy := read(given, len(copies)))
+            if spelled and self.is_repeatable and len(self.notes) == notes:
+                characters, values = self.characters - characters, self.values - values
+                size = 3 * len(spelled) + 4 * characters + 200 * values + 600
+                known.remember(spelled, (copy, characters, values), size)
+        return copies
 
     def message(self, given: Any, at: int) -> tuple[Message, Message]:
-        """The message as the caller spelled it, and in its plain form."""
+        """The message as the caller spelled it, and in its plain form. A role and a string need no schema."""
+        if type(given) is dict and len(given) == 2:
+            role, content = given.get("role"), given.get("content")
+            if type(role) is type(content) is str and role in SPEAKERS:
+                characters = self.characters + len(content)
+                if characters <= MAX_CHARACTERS and (content.isascii() or is_sound(content)):
+                    self.characters, copy = characters, given.copy()
+                    return copy, copy  # type: ignore[return-value]
         place = f"messages[{at}]"
-        checked = self._simple(given) or self._message(given, place)
+        checked = self._message(given, place)
         return checked, plain_message(checked, place, self)
 
-    def _simple(self, given: Any) -> Message | None:
-        """A copy of a message that is only a usual role and a sound string, which needs no schema. Else None."""
-        if type(given) is not dict or len(given) != 2:
-            return None
-        role, content = given.get("role"), given.get("content")
-        if type(role) is not str or type(content) is not str or role not in SPEAKERS:
-            return None
-        if self.characters + len(content) > MAX_CHARACTERS or not (content.isascii() or is_sound(content)):
-            return None
-        self.characters += len(content)
-        return cast(Message, given.copy())
-
     def _message(self, given: Any, place: str) -> Message:
-        from promptkit.request import schema  # pydantic is slow to import, and a plain chat never needs it
-
+        schema = _schema()
         if type(given) is dict and type(given.get("content")) is list:
             given = {**given, "content": list(map(_without_pixels, given["content"]))}
         message = self.copy(given, place)
         if type(message) is dict and isinstance(message.get("role"), str) and message["role"] in ASSISTANT_ROLES:
             if message.get("function_call") is not None:
                 schema.check_function(message["function_call"], f"{place}.function_call")
-            self._read_refusal(message, place)
+            if "refusal" in message:
+                self._read_refusal(message, place)
         schema.check_message(message, place)
-        message = without_nulls(message)
+        if None in message.values():
+            message = without_nulls(message)
         role = message["role"] = str.__str__(message["role"])
         if role not in SPEAKERS:
             if not _ROLE.fullmatch(role):
@@ -153,11 +173,9 @@ class _Reader(Copier):
             elif isinstance(content, str):
                 message["content"] = content + "\n\n" + refusal
 
-    def tools(self, given: Any, _: None) -> list[Any]:
-        from promptkit.request import schema
-
+    def tools(self, given: Any, _: int) -> list[Any]:
         tools = cast(list[Any], self.copy(given, "tools"))
-        schema.check_tools(tools)
+        _schema().check_tools(tools)
         return tools
 
     def documents(self, given: Any) -> list[Any]:
@@ -179,6 +197,12 @@ class _Reader(Copier):
                     code="reserved_variable",
                 )
         return variables
+
+
+@cache
+def _schema() -> ModuleType:
+    """pydantic is slow to import, and a plain chat never needs it."""
+    return import_module("promptkit.request.schema")
 
 
 def _without_pixels(part: Any) -> Any:

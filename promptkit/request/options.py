@@ -9,7 +9,10 @@ from typing import Any, Literal, TypedDict
 from promptkit.errors import MessageError
 from promptkit.guard.policy import read_flag, read_trusted_roles
 from promptkit.messages import ASSISTANT_ROLES, REASONING_KEYS
-from promptkit.request.messages import Checked, Request, read_request
+from promptkit.request.messages import NOTHING_KNOWN, Known, Request, read_request
+
+_FLAGS = {"add_generation_prompt": "generate", "sealed": "sealed", "add_bos": "add_bos", "strict": "strict"}
+"""The options that are a yes or a no, with their fields in a `BuildRequest`."""
 
 
 class Options(TypedDict, total=False):
@@ -57,7 +60,7 @@ class BuildRequest(Request):
     """Empty unless images are expanded. It is a JSON object's text, so that it can be hashed and stored."""
 
 
-def read_build_request(messages: Sequence[Any], options: Options, known: Checked | None = None) -> BuildRequest:
+def read_build_request(messages: Sequence[Any], options: Options, known: Known = NOTHING_KNOWN) -> BuildRequest:
     """A checked copy of the messages and the options."""
     request = read_request(BuildRequest, messages, options, known)
     _read_options(request, options)
@@ -67,39 +70,39 @@ def read_build_request(messages: Sequence[Any], options: Options, known: Checked
 
 
 def check_names(options: Mapping[str, Any]) -> None:
-    if unknown := options.keys() - Options.__optional_keys__:
-        raise TypeError(f"{min(unknown)!r} is an unexpected keyword argument: build_prompt has no such option.")
+    if not Options.__optional_keys__.issuperset(options):
+        unknown = min(options.keys() - Options.__optional_keys__)
+        raise TypeError(f"{unknown!r} is an unexpected keyword argument: build_prompt has no such option.")
 
 
 def _read_options(request: BuildRequest, options: Options) -> None:
     check_names(options)
-    request.generate = read_flag("add_generation_prompt", options.get("add_generation_prompt"))
-    request.sealed = read_flag("sealed", options.get("sealed"))
-    request.date = _read_date(options.get("date"))
-    open_field = options.get("continue_final_message")
-    if isinstance(open_field, str) and open_field in ("content", *REASONING_KEYS):
-        request.leave_open, request.open_field = True, open_field
-    else:
-        request.leave_open = read_flag("continue_final_message", open_field)
-    request.add_bos = read_flag("add_bos", options.get("add_bos"))
-    request.strict = read_flag("strict", options.get("strict", True))
-    request.image_settings = _read_image_settings(options.get("expand_images"))
-    request.trusted_roles = read_trusted_roles(options.get("trusted_roles", ()))
+    for name, given in options.items():
+        if name in _FLAGS:
+            setattr(request, _FLAGS[name], read_flag(name, given))
+        elif name == "continue_final_message":
+            request.open_field = given if isinstance(given, str) and given in ("content", *REASONING_KEYS) else None
+            request.leave_open = bool(request.open_field) or read_flag(name, given)
+        elif name == "date":
+            request.date = _read_date(given)
+        elif name == "expand_images":
+            request.image_settings = _read_image_settings(given)
+        elif name == "trusted_roles":
+            request.trusted_roles = read_trusted_roles(given)
+        elif name == "on_injection":
+            if given not in ("escape", "raise"):
+                raise MessageError.at(name, f"must be 'escape' or 'raise', not {given!r:.40}.")
+            request.raise_on_injection = given == "raise"
+        elif name == "max_prompt_tokens" and given is not None:
+            if type(given) is not int or given < 0:
+                raise MessageError.at(name, f"must be a count or None, not {given!r:.40}.")
+            request.max_tokens = given
     if request.generate and request.leave_open:
         raise MessageError(
             "A new turn cannot start while the last message is left open.",
             "Pass only one of add_generation_prompt and continue_final_message.",
             code="prefill_and_new_turn",
         )
-
-    on_injection = options.get("on_injection", "escape")
-    if on_injection not in ("escape", "raise"):
-        raise MessageError.at("on_injection", f"must be 'escape' or 'raise', not {on_injection!r:.40}.")
-    request.raise_on_injection = on_injection == "raise"
-
-    budget = request.max_tokens = options.get("max_prompt_tokens")
-    if budget is not None and (type(budget) is not int or budget < 0):
-        raise MessageError.at("max_prompt_tokens", f"must be a count or None, not {budget!r:.40}.")
 
 
 def _read_image_settings(given: Any) -> str:

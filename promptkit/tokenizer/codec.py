@@ -3,8 +3,9 @@
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import chain, pairwise, repeat
+from operator import iadd
 from typing import NamedTuple
 
 from promptkit.guard import Cut, Ids, Traced
@@ -46,13 +47,11 @@ class _Surroundings(NamedTuple):
 
 
 _USUAL = _Surroundings()
+_FIRST = {place: _Surroundings(place) for place in (AT_START, AFTER_TOKEN, AFTER_NORMALIZED_TOKEN, AFTER_TEXT)}
 
 
 def flatten(chunks: Iterable[Ids]) -> list[int]:
-    ids: list[int] = []
-    for chunk in chunks:
-        ids += chunk
-    return ids
+    return reduce(iadd, chunks, [])
 
 
 class Codec:
@@ -68,6 +67,7 @@ class Codec:
         self.runs = RunEncoder(self.vocabulary, self.lexicon.normalization, ordinary, self.engine)
         self.gate = controls.gate(self._encode_run)
         self.may_lose_text = bool(self.lexicon.missing_bytes) or self.vocabulary.unknown_id is not None
+        self._longest = max(map(len, self.controls), default=0)
         self._any_has_flags = any(map(self._has_flags, self.controls.values()))
 
     @classmethod
@@ -98,9 +98,9 @@ class Codec:
         """`tokenizers` normalizes such a token's own spelling too, so it matches only after a space."""
         return token.normalized and bool(self.vocabulary.prepend)
 
-    def cut(self, text: Traced) -> Cut:
-        """`text`, cut at the trusted control tokens whose flags let them match where they stand."""
-        cut = Cut(text, self.control_pattern)
+    def cut(self, text: Traced, earlier: Cut | None = None) -> Cut:
+        """`text`, cut at the trusted control tokens whose flags let them match. It may start as `earlier` does."""
+        cut = earlier.continued(text, self._longest) if earlier else Cut(text, self.control_pattern)
         return cut.keeping(self._applicable(cut.parts)) if self._any_has_flags else cut
 
     def _applicable(self, parts: Sequence[str]) -> list[Mark]:
@@ -124,7 +124,7 @@ class Codec:
             self._refuse_if_far_past(room, cut.parts[::2])
         if respelled or self._any_has_flags:
             return self.gate.encode(cut, self._surroundings(cut.parts, place, respelled))
-        return self.gate.encode(cut, chain([_Surroundings(place)], repeat(_USUAL)))
+        return self.gate.encode(cut, chain([_FIRST[place]], repeat(_USUAL)))
 
     def _refuse_if_far_past(self, room: int, runs: Sequence[str]) -> None:
         """Counts a suspiciously long text in windows, which bounds the work by the room. No id of these is used.

@@ -121,6 +121,16 @@ def test_trust_is_not_lent_to_the_same_message_in_another_request():
         assert len(builder.build_prompt(chat, trusted_roles=roles).injections) == (not roles)
 
 
+def test_what_a_template_starts_to_drop_or_data_starts_to_spell_is_found_in_a_chat_that_grows():
+    source = "{% for m in messages %}{{ m.content if messages | length < 9 or loop.index != 2 }}<|end|>{% endfor %}"
+    builder, chat = fitted(source), []
+    for n in range(8):
+        chat.append(user(f"Question {n}", note="<|end|>" * (n == 5)))
+        assert [each.message for each in builder.build_prompt(chat).injections] == [5] * (n >= 5)
+    with pytest.raises(PromptkitError, match=r"leaves out messages\[1\]"):
+        builder.build_prompt([*chat, user("More")])
+
+
 @pytest.fixture
 def traced(monkeypatch):
     """The index of each message that is traced."""
@@ -142,7 +152,7 @@ def test_a_history_is_traced_again_only_with_another_salt_or_no_memory(traced, p
 
 
 def test_threads_that_share_a_memory_which_keeps_filling_get_their_own_prompts(monkeypatch):
-    for name in ("_CHECKED_BYTES", "_TRACED_BYTES", "_PRINTED_BYTES"):
+    for name in ("_CHECKED_BYTES", "_TRACED_BYTES", "_PRINTED_BYTES", "_PROMPT_BYTES"):
         monkeypatch.setattr(memory, name, 60_000)
     source = material.template("Llama-3.1-8B-Instruct")
     warm, fresh = fitted(source), fitted(source, plans=False)
@@ -155,14 +165,14 @@ def test_threads_that_share_a_memory_which_keeps_filling_get_their_own_prompts(m
 @pytest.mark.slow
 @pytest.mark.parametrize("make", [lambda n: f"{n}🦉" * 500, lambda n: {"a": [f"{n}", *"bc" * 30]}, str])
 def test_the_memory_stays_within_its_bytes(monkeypatch, make):
-    for name in ("_CHECKED_BYTES", "_TRACED_BYTES", "_PRINTED_BYTES"):
+    for name in ("_CHECKED_BYTES", "_TRACED_BYTES", "_PRINTED_BYTES", "_PROMPT_BYTES"):
         monkeypatch.setattr(memory, name, 60_000)
     builder = fitted("{% for m in messages %}{{ m.content | tojson | length }}<|end|>{% endfor %}")
     builder.build_prompt([result(make(0))], strict=False)
     tracemalloc.start()
     for n in range(200):
         for _ in range(2):
-            builder.build_prompt([result(make(n))], strict=False)
+            builder.build_prompt([*HI, result(make(n))], strict=False)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 300_000

@@ -5,7 +5,9 @@ An origin is shown as its number if it is data, and as T if it is the template.
 
 import json
 import pickle
+import random
 import re
+from types import SimpleNamespace
 
 import pytest
 
@@ -149,6 +151,19 @@ def test_json_keeps_the_origins_of_its_strings(is_ascii):
     assert guard.as_json([1, 2], free, is_ascii, None, (";", "="), False) == "[1;2]"
 
 
+@pytest.mark.parametrize(
+    ("key", "value", "expected"),
+    [("2", "2", "2222222222"), ("2", "3", "1121111311"), ("T", "T", "11T1111T11"), ("1", "1", "1111111111")],
+)
+def test_a_structure_whose_strings_are_all_one_piece_of_data_is_that_piece(key, value, expected):
+    text = guard.as_json({mixed("a", key): mixed("b", value)}, free, False, None, None, False)
+    assert both(text) == ('{"a": "b"}', expected)
+
+
+def test_the_quotes_around_a_lone_string_are_not_its_own():
+    assert both(guard.as_json(mixed("a\n", "22"), free, False, None, None, False)) == ('"a\\n"', "12221")
+
+
 def test_python_keeps_the_origins_of_its_strings():
     assert both(guard.as_python(mixed("'\n", "2T"), free)) == ('"\'\\n"', "12TT1")
     assert both(guard.as_python((mixed("'\"", "2T"), grant("X")), free)) == ("""('\\'"', 'X')""", "1122T1111T11")
@@ -221,3 +236,44 @@ def test_the_text_that_promptkit_may_add_is_trusted():
     assert both(constants) == [("", ""), (" ", "T"), ("\n", "T"), ("\n\n", "TT")]
     for table in (guard.ROLES, guard.REASONING_MARKERS):
         assert both(table.values()) == [(key, "T" * len(key)) for key in table]
+
+
+TOKENS = re.compile("(<>a>|<>|>a)")
+
+
+def random_text(chance):
+    pieces = chance.choices(["<>", "<", ">", "a", "a>", "<>a>", "bb"], k=chance.randrange(9))
+    return concat([mixed(piece, chance.choice("TTTTTT23") * len(piece)) for piece in pieces])
+
+
+def test_a_cut_that_continues_another_is_the_cut_of_its_own_text():
+    chance = random.Random(0)
+    for _ in range(150):
+        text = random_text(chance)
+        cut = Cut(text, TOKENS)
+        for _ in range(4):
+            kept = text[: chance.choice([None, None, -1, -3, 2])]
+            text = chance.choice([kept] * 6 + [distrust(kept, 2), grant(kept), kept.replace("b", "a")]) + random_text(
+                chance
+            )
+            cut = chance.choice([cut] * 8 + [cut.keeping([], 1)]).continued(text, 4)
+            fresh = Cut(text, TOKENS)
+            assert (cut.parts, cut.spelled) == (fresh.parts, fresh.spelled)
+
+
+def test_a_cut_searches_only_what_follows_the_start_that_it_shares():
+    searched = []
+    spy = SimpleNamespace(split=lambda text: searched.append(text) or TOKENS.split(text))
+    cut = Cut(mixed("<>b<>bb<>bbb<>c", "TT2TT22TT222TTT"), spy)
+    for added in (2, 3):
+        text = mixed("<>b<>bb<>bbb", "TT2TT22TT222") + mixed("<>bbb", "TT333") * added
+        cut = cut.continued(text, 3)
+    assert searched[1:] == ["bbb<>bbb<>bbb", "bbb<>bbb"]
+
+
+@pytest.mark.parametrize(
+    ("earlier", "expected"), [("T2T", True), ("T22", False), ("T3T", False), ("TTT", False), ("2TT", False)]
+)
+def test_a_rendering_tells_whether_it_has_the_data_of_an_earlier_text(earlier, expected):
+    rendering = rendering_of("abcd", "T23T")
+    assert (rendering.has_origins_of(Cut(mixed("abc", earlier), TOKENS)), rendering.is_whole) == (expected, False)
