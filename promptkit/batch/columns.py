@@ -3,14 +3,17 @@
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
-from promptkit.batch.row_values import plain
+from promptkit.batch.row_values import is_padded, plain
 from promptkit.errors import MessageError
 from promptkit.training.choices import RowShape
 
 # Three words, or two that end a sentence, or a run of a script that has no spaces. Ids and labels are shorter.
 _PROSE = re.compile(r"\S\s+\S+\s+\S|\s\S+[.!?]\s*\Z|[\u0e00-\u0eff\u3001-\u9fff]{6}")
+
+RowSource = Literal["python", "json", "arrow"]
+"""A caller's objects may hold arrays, and Arrow pads with nulls. What was just parsed from JSON is read as it is."""
 
 
 @dataclass(frozen=True)
@@ -32,18 +35,20 @@ def column_name(given: Any) -> str:
 
 
 class Columns:
-    def __init__(self, row: Mapping[Any, Any], reading: Reading, drop_nulls: bool) -> None:
-        self._reading, self._drop_nulls = reading, drop_nulls
+    def __init__(self, row: Mapping[Any, Any], reading: Reading, source: RowSource) -> None:
+        self._reading, self._is_plain = reading, source == "json"
+        self._drop_nulls = source == "arrow" or reading.drop_nulls or is_padded(row.get("tools"))
         self._values: dict[str, Any] = {}
         self.unread: dict[str, str] = {}
         """From the name of each column that nothing has taken to its name in the row."""
-        present = set(map(column_name, row))
-        for key, value in row.items():
-            name = column_name(key)
-            for target in [target for target, source in reading.columns.items() if source == name]:
-                self._add(target, key, value)
-            if name not in (*reading.ignore, *reading.columns.values()):
-                is_displaced = reading.columns.get(name) in present or (key != name and row.get(name) is not None)
+        present = list(map(column_name, row))
+        for name, (key, value) in zip(present, row.items(), strict=True):
+            if name in reading.columns.values():
+                for target in [target for target, mapped in reading.columns.items() if mapped == name]:
+                    self._add(target, key, value)
+            elif name not in reading.ignore:
+                is_mapped_over = name in reading.columns and reading.columns[name] in present
+                is_displaced = is_mapped_over or (key != name and row.get(name) is not None)
                 self._add(f" {key}" if is_displaced else name, key, value)  # no name that is read has a space
 
     def _add(self, name: str, key: Any, value: Any) -> None:
@@ -59,21 +64,21 @@ class Columns:
 
     def name(self, *names: str) -> str:
         """The first of `names` that the row has, or else "". One that the caller mapped goes first."""
-        if self._values.keys().isdisjoint(names):
-            return ""
-        present = [name for name in names if name in self._values]
-        return next(filter(self.is_mapped, present), present[0])
+        present = list(filter(self._values.__contains__, names))
+        return next(filter(self._reading.columns.__contains__, present), present[0]) if present else ""
 
     def is_mapped(self, name: str) -> bool:
         return name in self._reading.columns
 
     def peek(self, *names: str) -> Any:
-        name = self.name(*names)
-        return plain(self._values[name], self._drop_nulls) if name else None
+        value = self._values.get(self.name(*names))
+        return value if self._is_plain and not self._drop_nulls else plain(value, self._drop_nulls)
 
     def take(self, *names: str) -> Any:
+        if self._values.keys().isdisjoint(names):
+            return None
         self.unread.pop(name := self.name(*names), None)
-        return self.peek(name) if name else None
+        return self.peek(name)
 
     def check_unread(self, chat: Any, is_loose: bool) -> None:
         """Refuses a row whose `chat` lacks a column that the caller mapped or, if it `is_loose`, any prose."""

@@ -20,7 +20,7 @@ _CALL = re.compile(r"<tool_call>\s*(?=[{\[]|<function=|[\w.-]+\s*(?:<arg_key>|</
 _CALL_END = re.compile(r"\s*</tool_call>")
 _RESULT_OPEN, _RESULT_CLOSE = "<tool_response>", "</tool_response>"
 _BETWEEN_RESULTS = re.compile(rf"{_RESULT_CLOSE}\s*{_RESULT_OPEN}")
-_TAG = re.compile("<(?:/?think|tool_call|tool_response)>")
+INLINE_TAG = re.compile("<(?:/?think|tool_call|tool_response)>")
 _DECODER = json.JSONDecoder()
 
 
@@ -42,7 +42,7 @@ def with_inline_parsed(message: Json, place: str, wanted: bool | None, after_cal
     If `wanted` is None, markup that is doubtful or broken stays text.
     """
     text = _text_of(message.get("content"))
-    if text is None or wanted is False or not _TAG.search(text):
+    if text is None or wanted is False or not INLINE_TAG.search(text):
         return [message]
     if message["role"] == "assistant":
         return [_answer(message, text, place, bool(wanted))]

@@ -1,13 +1,14 @@
 """Messages and tools in the dialects of data sets, as OpenAI writes them."""
 
 from collections.abc import Callable, Iterator
+from itertools import repeat
 from typing import Any
 
 from promptkit.batch.dialects import anthropic_messages, foreign_tools, gemini_messages
-from promptkit.batch.inline import call_of, split_calls, split_reasoning, with_inline_parsed
+from promptkit.batch.inline import INLINE_TAG, call_of, split_calls, split_reasoning, with_inline_parsed
 from promptkit.batch.row_values import as_flag, as_object, as_text, as_words, listed, parsed
 from promptkit.errors import MessageError
-from promptkit.messages import SPEAKERS, Json, function_of
+from promptkit.messages import SPEAKERS, Json
 from promptkit.notes import Note
 from promptkit.prompt.marks import WEIGHT_KEYS
 
@@ -32,31 +33,32 @@ class MessageReader:
 
     def messages(self, given: Any, column: str) -> list[Json]:
         messages: list[Json] = []
-        for message, is_call, place in self._each(given, column):
-            if is_call and messages and _continues(messages[-1], message):
-                messages[-1]["tool_calls"] = [*messages[-1].get("tool_calls", ()), *message["tool_calls"]]
-            else:
-                after_call = bool(messages and (messages[-1].get("tool_calls") or messages[-1]["role"] == "tool"))
-                messages += with_inline_parsed(message, place, self._parse_inline, after_call)
+        for index, item in enumerate(listed(given, column)):
+            if _is_ready(item):
+                messages.append({"role": item["role"], "content": item["content"]})
+                continue
+            for message, is_call in self._each(item, place := f"{column}[{index}]"):
+                if is_call and messages and _continues(messages[-1], message):
+                    messages[-1]["tool_calls"] = [*messages[-1].get("tool_calls", ()), *message["tool_calls"]]
+                else:
+                    after_call = bool(messages and (messages[-1].get("tool_calls") or messages[-1]["role"] == "tool"))
+                    messages += with_inline_parsed(message, place, self._parse_inline, after_call)
         return messages
 
     def says(self, role: str, text: Any, column: str) -> list[Json]:
         message = {"role": role, "content": as_words(text, column)}
         return with_inline_parsed(message, column, self._parse_inline)
 
-    def _each(self, given: Any, column: str) -> Iterator[tuple[Json, bool, str]]:
-        """Each message, whether its role was that of a call, and its place. An item may hold several."""
-        for index, item in enumerate(listed(given, column)):
-            place = f"{column}[{index}]"
-            for spoken in _spoken(as_object(item, place)):
-                message, is_call = self._message(spoken, place)
-                read = [message]
-                if "parts" in message and "content" not in message:
-                    read = gemini_messages(message, place)
-                elif isinstance(message.get("content"), list):
-                    read = anthropic_messages(message, place, self.notes)
-                for each in read:
-                    yield each, is_call, place
+    def _each(self, item: Any, place: str) -> Iterator[tuple[Json, bool]]:
+        """Each message that an item holds, and whether its role was that of a call."""
+        for spoken in _spoken(as_object(item, place)):
+            message, is_call = self._message(spoken, place)
+            if "parts" in message and "content" not in message:
+                yield from zip(gemini_messages(message, place), repeat(is_call))
+            elif isinstance(message.get("content"), list):
+                yield from zip(anthropic_messages(message, place, self.notes), repeat(is_call))
+            else:
+                yield message, is_call
 
     def _message(self, given: Json, place: str) -> tuple[Json, bool]:
         """The message, and whether its role was that of a call."""
@@ -109,6 +111,13 @@ class MessageReader:
                 )
         if not all(flags.values()):
             message["weight"] = 0
+
+
+def _is_ready(item: Any) -> bool:
+    """Whether it is only a role as OpenAI spells it, and text with no tags to read."""
+    if type(item) is not dict or len(item) != 2 or item.get("role") not in ("user", "assistant", "system"):
+        return False
+    return type(item.get("content")) is str and not INLINE_TAG.search(item["content"])
 
 
 def _spoken(item: Json) -> list[Json]:
@@ -175,14 +184,3 @@ def nested_tools(
             is_bare = "name" in tool and "type" not in tool and not (keeps_bare and tool is item)
             tools.append({"type": "function", "function": function(tool)} if is_bare else tool)
     return tools
-
-
-def is_padded(tools: Any) -> bool:
-    """Whether these went through Arrow, which gives each tool the parameters of all the others, as nulls."""
-    for tool in tools if isinstance(tools, list) else ():
-        function = function_of(tool) if isinstance(tool, dict) else None
-        parameters = function.get("parameters") if isinstance(function, dict) else None
-        properties = parameters.get("properties") if isinstance(parameters, dict) else None
-        if isinstance(properties, dict) and None in properties.values():
-            return True
-    return False

@@ -6,7 +6,7 @@ from typing import Any
 
 from promptkit.errors import MessageError
 from promptkit.limits import MAX_DEPTH
-from promptkit.messages import Json
+from promptkit.messages import Json, function_of
 
 
 def parsed(value: Any, place: str) -> Any:
@@ -24,10 +24,12 @@ def parsed(value: Any, place: str) -> Any:
 def listed(value: Any, place: str) -> list[Any]:
     """A list, or a single object that stands for one. The list, or each item, may be JSON text."""
     value = parsed(value, place)
-    if not isinstance(value, list | dict):
+    if not isinstance(value, (list, dict)):
         raise MessageError.at(place, f"must be a list, not {type(value).__name__}.")
     items = value if isinstance(value, list) else [value]
-    return [parsed(item, f"{place}[{at}]") if isinstance(item, str) else item for at, item in enumerate(items)]
+    if {dict}.issuperset(map(type, items)):
+        return items.copy()
+    return [parsed(item, f"{place}[{at}]") for at, item in enumerate(items)]
 
 
 def as_object(value: Any, place: str) -> Json:
@@ -64,7 +66,7 @@ def as_flag(value: Any) -> bool | None:
 
 def plain(value: Any, drop_nulls: bool, depth: int = 0) -> Any:
     """A copy in dicts and lists, where Ray and pandas give arrays. Nulls in a list are never padding."""
-    if isinstance(value, str) or depth > MAX_DEPTH:  # too deep a value is refused with the request
+    if isinstance(value, str) or value is None or depth > MAX_DEPTH:  # too deep a value is refused with the request
         return value
     if isinstance(value, (dict, Mapping)):  # the first is far quicker to test
         items = value.items()
@@ -72,3 +74,14 @@ def plain(value: Any, drop_nulls: bool, depth: int = 0) -> Any:
     if type(value).__module__ == "numpy":
         value = value.tolist()
     return [plain(item, drop_nulls, depth + 1) for item in value] if isinstance(value, list | tuple) else value
+
+
+def is_padded(tools: Any) -> bool:
+    """Whether these went through Arrow, which gives each tool the parameters of all the others, as nulls."""
+    for tool in tools if isinstance(tools, list) else ():
+        function = function_of(tool) if isinstance(tool, dict) else None
+        parameters = function.get("parameters") if isinstance(function, dict) else None
+        properties = parameters.get("properties") if isinstance(parameters, dict) else None
+        if isinstance(properties, dict) and None in properties.values():
+            return True
+    return False

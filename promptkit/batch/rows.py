@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from typing import Any
 
-from promptkit.batch.columns import Columns, Reading, column_name
+from promptkit.batch.columns import Columns, Reading, RowSource, column_name
 from promptkit.batch.dialects import glaive_system
-from promptkit.batch.row_messages import MessageReader, is_padded, nested_tools
+from promptkit.batch.row_messages import MessageReader, nested_tools
 from promptkit.batch.row_values import as_flag, as_passage, as_text, parsed
 from promptkit.batch.shapes import (
     CHOSEN,
@@ -16,6 +16,7 @@ from promptkit.batch.shapes import (
     PROMPTS,
     REASONING,
     REJECTED,
+    SHAPE_COLUMNS,
     SHAPES,
     Row,
     as_context,
@@ -32,8 +33,7 @@ _SYSTEM = ("system", "system_prompt", "systeminstruction", "system_instruction")
 _TOOLS, _SETTINGS, _LABELS = ("tools", "functions"), ("documents", "chat_template_kwargs"), ("kto_tag", "label")
 _MEDIA = ("image", "images", "video", "videos", "audio", "audios")
 _FLAGS = ("add_generation_prompt", "continue_final_message")
-_TARGETS = {name for shape in SHAPES.values() for names in shape.needs for name in names}
-_TARGETS |= {"context", "history", *REASONING, *_SYSTEM, *_TOOLS, *_SETTINGS, *_LABELS, *_FLAGS}
+_TARGETS = {*SHAPE_COLUMNS, "context", "history", *REASONING, *_SYSTEM, *_TOOLS, *_SETTINGS, *_LABELS, *_FLAGS}
 _SAME_TARGET = {"user": "prompt", "assistant": "completion"}
 _SPEAKER = re.compile(r"(?:^|\n\n)(Human|Assistant): ?")
 
@@ -101,13 +101,12 @@ def checked(given: Reading) -> Reading:
     )
 
 
-def read_example(row: Any, reading: Reading, is_from_arrow: bool = False) -> Example:
+def read_example(row: Any, reading: Reading, source: RowSource = "python") -> Example:
     if isinstance(row, list):
         row = {"messages": row}
-    if not isinstance(row, Mapping):
+    if not isinstance(row, (dict, Mapping)):
         raise MessageError(f'A row must be an object, such as {{"messages": [...]}}, not {type(row).__name__}.')
-    columns = Columns(row, reading, is_from_arrow or reading.drop_nulls or is_padded(row.get("tools")))
-    return _RowReader(columns, reading).read()
+    return _RowReader(Columns(row, reading, source), reading).read()
 
 
 class _RowReader:
@@ -121,11 +120,13 @@ class _RowReader:
         if isinstance(body := self._peek("input"), dict) and "messages" in body:  # OpenAI's pairs
             self._columns.spread("input")
         shape = self._check(self._reading.shape) if self._reading.shape else self._shape()
-        if media := next((name for name in _MEDIA if self._take(name)), None):
+        if self._name(*_MEDIA) and (media := next(filter(self._take, _MEDIA), None)):
             raise MessageError.at(
                 media, "holds media, and only the ids of text are written.", "Leave such rows out.", code="media_in_row"
             )
         messages, pair = self._chat(shape)
+        if not (self._columns.unread or self._reading.system or self._reading.tools):
+            return Example({"messages": messages}, pair, False, self._notes, [])
         system, functions = self._system(), list[Any]()
         if shape == "glaive" and isinstance(system, str):
             system, functions = glaive_system(system)

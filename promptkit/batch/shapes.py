@@ -1,6 +1,7 @@
 """The table of the shapes that rows come in, and the chat that each holds."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from promptkit.batch import dialects
@@ -28,7 +29,7 @@ class Row:
         self.columns, self.reader = columns, reader
 
     def messages(self, *names: str) -> list[Json]:
-        return self.reader.messages(self.columns.take(*names), self.columns.name(*names))
+        return self.reader.messages(self.columns.take(name := self.columns.name(*names)), name)
 
     def turns(self, role: str, *names: str) -> list[Json]:
         """A column that holds either messages, or the text of one."""
@@ -113,11 +114,16 @@ SHAPES: dict[RowShape, Shape] = {
         is_last_resort=True,
     ),
 }
+SHAPE_COLUMNS = frozenset(name for shape in SHAPES.values() for names in shape.needs for name in names)
 
 
-def shapes_of(columns: Collection[str]) -> list[RowShape]:
-    lacks = set(columns).isdisjoint
-    fitting = [name for name, shape in SHAPES.items() if not any(map(lacks, shape.needs))]
+def shapes_of(columns: Collection[str]) -> Sequence[RowShape]:
+    return _shapes_of(SHAPE_COLUMNS.intersection(columns))
+
+
+@lru_cache(64)
+def _shapes_of(columns: frozenset[str]) -> Sequence[RowShape]:
+    fitting = [name for name, shape in SHAPES.items() if not any(map(columns.isdisjoint, shape.needs))]
     return [name for name in fitting if not SHAPES[name].is_last_resort] or fitting[:1]
 
 

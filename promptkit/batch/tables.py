@@ -26,7 +26,7 @@ class Table(Protocol):
 
 class JsonLines:
     def __init__(self, path: Path) -> None:
-        self._file = path.open("wb")
+        self._file = path.open("wb", buffering=1 << 18)
 
     def write(self, rows: list[Json]) -> None:
         for row in rows:
@@ -41,8 +41,8 @@ class JsonLines:
 
 def _member(name: str, value: object) -> bytes:
     """One column of a row. pydantic writes numbers far faster, and `json` writes a kept column as it was read."""
-    if name in _NEVER_KEPT or (isinstance(value, list) and set(map(type, value)) == {int}):
-        return b"%b:%b" % (json.dumps(name).encode(), to_json(value))
+    if name in _NEVER_KEPT or (name == "labels" and isinstance(value, list) and set(map(type, value)) == {int}):
+        return b'"%b":%b' % (name.encode(), to_json(value))
     # A column kept from Parquet may hold dates or decimals.
     return json.dumps({name: value}, separators=(",", ":"), default=str)[1:-1].encode()
 
