@@ -10,7 +10,9 @@ WHITE_SPACE = (
 )
 """Unicode's White_Space. Python's own idea of it also takes in U+001C to U+001F."""
 
-MARKER = re.compile(r"<[^<>\s]{1,80}>|\[/?[A-Z][A-Z_]{1,40}\]|\[\|\w{1,40}\|\]")
+# A pattern that starts with one character is found ten times as fast.
+_IN_ANGLES, _IN_BRACKETS = re.compile(r"<[^<>\s]{1,80}>"), re.compile(r"\[(?:/?[A-Z][A-Z_]{1,40}|\|\w{1,40}\|)\]")
+MARKER = re.compile(f"{_IN_ANGLES.pattern}|{_IN_BRACKETS.pattern}")
 """The look of a marker, whether or not a vocabulary has a token for it."""
 
 LONE_SURROGATE = re.compile("[\ud800-\udfff]")
@@ -81,7 +83,7 @@ class Atoms:
         return list(filter(self.is_marker, self.split(text)))
 
     def has_marker(self, text: str) -> bool:
-        return bool(self._controls.search(text) or MARKER.search(text))
+        return bool(self._controls.search(text) or _IN_ANGLES.search(text) or _IN_BRACKETS.search(text))
 
     def common_prefix(self, one: str, other: str) -> str:
         # Only so much of a long text can matter, with room for the atom that straddles the end.

@@ -1,7 +1,6 @@
 """Stopping work that can be of no use: on a text that cannot fit, or for a caller who no longer waits."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from contextvars import ContextVar
 
 from promptkit.errors import PromptTooLongError
@@ -17,11 +16,14 @@ class FarTooLongError(PromptTooLongError):
     needed: int
 
 
-@contextmanager
-def room_for(tokens: int | None) -> Iterator[None]:
+class room_for:
     """Within it, encoding a text of far more than `tokens` raises `FarTooLongError`. None lifts the limit."""
-    before = ROOM.set(tokens)
-    try:
-        yield
-    finally:
-        ROOM.reset(before)
+
+    def __init__(self, tokens: int | None) -> None:
+        self._tokens = tokens
+
+    def __enter__(self) -> None:
+        self._before = ROOM.set(self._tokens)
+
+    def __exit__(self, *failure: object) -> None:
+        ROOM.reset(self._before)

@@ -3,13 +3,13 @@
 import warnings
 from collections import Counter
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any, Literal
 
 from promptkit.messages import ASSISTANT_ROLES, REASONING_KEYS
 from promptkit.notes import Note
 from promptkit.prompt.data import PromptData
 from promptkit.request.options import BuildRequest
-from promptkit.training.turn_writer import without_reasoning
 
 _EMPTY_ANSWER = Note("empty_answer", "A trained answer is empty, which teaches the model to say nothing.")
 _EMPTY_QUESTION = Note("empty_question", "A user's message is empty.")
@@ -37,25 +37,26 @@ def account_for(prompts: list[PromptData], request: BuildRequest, trained: list[
     if not prompts:
         return
     counts, messages, dropped = encoded.counts, request.messages, prompts[0].dropped
-    adaptations = [note for data in prompts for note in data.notes]
-    encoded.notes += adaptations
-    if adaptations or dropped:
-        counts["adapted"] = 1
-    counts["injections"] += len({injection for data in prompts for _, injection in data.kept_as_text})
+    lost = set(trained).difference(dropped)
+    for data in prompts:
+        if data.notes or dropped:
+            encoded.notes += data.notes
+            counts["adapted"] = 1
+        lost -= data.rendering.roles.keys() - data.without_reasoning
+    if injections := {injection for data in prompts for _, injection in data.kept_as_text}:
+        counts["injections"] += len(injections)
     if dropped:
         counts["shortened"] = 1
         counts["dropped_messages"] = len(dropped)
         counts["dropped_turns"] = sum(messages[index]["role"] in ASSISTANT_ROLES for index in dropped)
-    lost = set(trained).difference(dropped)
-    for data in prompts:
-        lost -= data.rendering.roles.keys() - without_reasoning(data.rendering, data.syntax.turns)
-    if lost.intersection(prompts[-1].rendering.roles):
+    if lost and lost.intersection(prompts[-1].rendering.roles):
         counts["without_reasoning"] = 1
         counts["turns_without_reasoning"] += len(lost)
-    if any(not any(map(messages[index].get, ("content", "tool_calls", *REASONING_KEYS))) for index in trained):
-        encoded.notes.append(_EMPTY_ANSWER)
-    if any(message["role"] == "user" and not message.get("content") for message in messages):
-        encoded.notes.append(_EMPTY_QUESTION)
+    if not all(map(itemgetter("content"), messages)):
+        if any(not any(map(messages[index].get, ("content", "tool_calls", *REASONING_KEYS))) for index in trained):
+            encoded.notes.append(_EMPTY_ANSWER)
+        if any(message["role"] == "user" and not message["content"] for message in messages):
+            encoded.notes.append(_EMPTY_QUESTION)
     template = prompts[0].model.renderer_for(bool(request.tools), messages).template
     if "strftime_now" in template.names and not request.date:
         counts["dated"] = 1

@@ -1,20 +1,24 @@
 """A data set's rows as rows of ids, with an account of what became of each."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from operator import eq
 from typing import Any, cast
 
 from promptkit.batch.account import EncodedRow, account_for, warned
-from promptkit.batch.columns import Reading
+from promptkit.batch.columns import Reading, RowSource
 from promptkit.batch.options import CHAT_COLUMNS, PAIR_COLUMNS, RowOptions, Settings, read_settings
 from promptkit.batch.rows import Example, checked, read_example
+from promptkit.batch.sources import Record
+from promptkit.batch.stepping import Steps, in_step
 from promptkit.batch.unread import unread_keys
-from promptkit.errors import MessageError, PromptTooLongError
+from promptkit.errors import MessageError, PromptkitError, PromptTooLongError
 from promptkit.messages import ASSISTANT_ROLES, Json
 from promptkit.notes import Note
+from promptkit.prompt import pipeline
 from promptkit.prompt.chat_model import ChatModel
 from promptkit.prompt.data import PromptData
+from promptkit.prompt.fitting import build_within_budget
 from promptkit.prompt.marks import untrained_spans
 from promptkit.render.defaults import with_settings
 from promptkit.request.options import BuildRequest, Options
@@ -23,6 +27,9 @@ from promptkit.training import samples
 from promptkit.training.choices import IGNORED_LABEL, Train
 from promptkit.training.reasoning import with_thinking_on
 from promptkit.training.turn_writer import refuse_trained_markers
+
+Outcome = tuple[EncodedRow, list[PromptData]]
+"""A row's account, and the prompts behind what was written."""
 
 _SIDES = ("chosen", "rejected")
 _UNDESIRABLE = Note("undesirable", "Its label is false, which marks an answer that the model must not learn.")
@@ -44,12 +51,15 @@ class RowEncoder:
         self._reading = checked(Reading(**reading))
         self._settings = read_settings(own, self._reading.keep)
         self._options = cast(Options, given)
+        # Cutting a row short needs its ids, and max_prompt_tokens bounds the work itself.
+        needs_ids = self._settings.overflow == "truncate" or given.get("max_prompt_tokens") is not None
+        self._room_for_text = None if needs_ids else self._settings.max_length
         # A bad option is no fault of the first row.
         self._request({"messages": [{"role": "user", "content": ""}], "tools": self._reading.tools})
 
     def encode(self, row: Any) -> EncodedRow:
         """The ids for a row of any shape, and the account of it. A bad row raises."""
-        return self._encode(row)[0]
+        return prompts_of(self, row)[0]
 
     def __call__(self, row: Any) -> list[dict[str, Any]]:
         """For Ray's `flat_map`: the rows of ids alone. What is lost gives a warning."""
@@ -58,7 +68,7 @@ class RowEncoder:
     def map_batch(self, batch: Mapping[str, Sequence[Any]]) -> dict[str, list[Any]]:
         """For `datasets.map(batched=True)`: columns to columns. Nulls are padding, and what is lost gives a warning."""
         given = (dict(zip(batch, values, strict=True)) for values in zip(*batch.values(), strict=True))
-        encoded = [warned(self._encode(row, is_from_arrow=True)[0]) for row in given]
+        encoded = [warned(_or_raise(outcome)[0]) for outcome in in_step(self._steps(row, "arrow") for row in given)]
         if len({each.is_pair for each in encoded}) > 1:
             raise MessageError("The batch holds both chats and preference pairs.", "Map each kind apart.")
         is_pair = any(each.is_pair for each in encoded)
@@ -72,21 +82,25 @@ class RowEncoder:
 
     def _request(self, arguments: Json) -> BuildRequest:
         options = {"add_generation_prompt": False, **arguments}
-        return self._model.check_request(options.pop("messages"), with_settings(cast(Options, options), self._options))
+        messages = options.pop("messages")
+        return self._model.check_request(messages, with_settings(cast(Options, options), self._options), is_row=True)
 
-    def _encode(self, row: Any, is_from_arrow: bool = False) -> tuple[EncodedRow, list[PromptData]]:
-        example = read_example(row, self._reading, is_from_arrow)
-        unread = [name for name in example.unread if name not in self.keep]
-        encoded = EncodedRow(notes=example.notes, unread=unread, is_pair=example.pair is not None)
+    def _steps(self, row: Any, source: RowSource) -> Steps[Outcome]:
+        example, keep = read_example(row, self._reading, source), self._reading.keep
+        unread = [name for name in example.unread if name not in keep]
+        encoded = EncodedRow([], "", example.notes, Counter(), unread, example.pair is not None, [])
         if example.is_undesirable:
             encoded.dropped = _UNDESIRABLE
             return encoded, []
-        # Cutting a row short needs its ids, and max_prompt_tokens bounds the work itself.
-        needs_ids = self._settings.overflow == "truncate" or self._options.get("max_prompt_tokens") is not None
-        with room_for(None if needs_ids else self._settings.max_length):
-            prompts = self._pair(example, encoded) if example.pair else self._chat(example, encoded)
-        kept = {name: row.get(name) if isinstance(row, Mapping) else None for name in self.keep}
-        encoded.rows = [each | kept for each in encoded.rows]
+        yield
+        if example.pair:
+            with room_for(self._room_for_text):
+                prompts = self._pair(example, encoded)
+        else:
+            prompts = yield from self._chat(example, encoded)
+        for name in keep:
+            for written in encoded.rows:
+                written[name] = row.get(name) if isinstance(row, Mapping) else None
         encoded.notes = list(dict.fromkeys(encoded.notes))
         if encoded.rows:
             encoded.dropped = ""
@@ -99,39 +113,57 @@ class RowEncoder:
         encoded.unread_keys += unread_keys(request, template.source)
         trained = samples.trained_messages(request, train)
         # The template never sees a weight, so that it cannot change the ids.
-        return replace(request, messages=cast(Any, list(map(_without_weight, request.messages)))), trained
+        request.messages = [cast(Any, _without_weight(each)) if "weight" in each else each for each in request.messages]
+        return request, trained
 
-    def _chat(self, example: Example, encoded: EncodedRow) -> list[PromptData]:
+    def _chat(self, example: Example, encoded: EncodedRow) -> Steps[list[PromptData]]:
         model, settings, written = self._model, self._settings, []
         encoded.dropped = _UNTRAINED
         request, trained = self._read(example.request, settings.train, encoded)
         if samples.has_reasoning(request, trained, settings.history) and not settings.one_row:
             request = with_thinking_on(model, request)
-        if settings.one_row:
-            prompts = [samples.whole_sample(model, request, trained)]
-            refuse_trained_markers(prompts[0])
-            encoded.counts["unstopped_turns"] += samples.count_unstopped(prompts[0])
-        elif settings.per_turn:
-            prompts = samples.turn_samples(model, request, trained, settings.history)
-        else:
-            prompts = samples.lossless_samples(model, request, trained)
+        yield
+        whole = None if settings.per_turn and not settings.one_row else (yield from self._whole(request))
+        with room_for(self._room_for_text):
+            if whole is None:
+                prompts = samples.turn_samples(model, request, trained, settings.history)
+            elif settings.one_row:
+                prompts = [samples.whole_sample(whole, trained)]
+                refuse_trained_markers(prompts[0])
+                encoded.counts["unstopped_turns"] += samples.count_unstopped(prompts[0])
+            else:
+                prompts = samples.lossless_samples(whole, trained)
+        yield
         account_for(prompts, request, trained, encoded)
+        tokens = trained_tokens = 0
         for data in prompts:
             if data.excess:
                 self._room(data.excess.needed, [], encoded, is_exact=False)
                 continue
-            end = self._room(len(data.ids), data.assistant_mask, encoded)
-            if end is None:
+            ids, mask = data.ids, data.assistant_mask
+            if (end := self._room(len(ids), mask, encoded)) is None:
                 continue
-            ids, mask = data.ids[:end], data.assistant_mask[:end]
+            if end < len(ids):
+                ids, mask = ids[:end], mask[:end]
             row = {"input_ids": ids, "assistant_masks": mask}
             if settings.labels:
                 row["labels"] = [token if bit else IGNORED_LABEL for token, bit in zip(ids, mask, strict=True)]
             encoded.rows.append(row)
-            encoded.counts.update(tokens=len(ids), trained_tokens=sum(mask))
+            tokens, trained_tokens = tokens + len(ids), trained_tokens + sum(mask)
             written.append(data)
-        encoded.counts["untrained"] = int(not (encoded.counts["trained_tokens"] or encoded.counts["overlong_samples"]))
+        encoded.counts["tokens"], encoded.counts["trained_tokens"] = tokens, trained_tokens
+        encoded.counts["untrained"] = int(not (trained_tokens or encoded.counts["overlong_samples"]))
         return written
+
+    def _whole(self, request: BuildRequest) -> Steps[PromptData]:
+        if request.max_tokens is not None:
+            return build_within_budget(self._model, request)
+        rendering = pipeline.render(self._model, request)
+        yield
+        with room_for(self._room_for_text):
+            data = pipeline.encode(self._model, request, rendering)
+        yield
+        return data
 
     def _pair(self, example: Example, encoded: EncodedRow) -> list[PromptData]:
         assert example.pair is not None
@@ -198,9 +230,25 @@ class RowEncoder:
         return None
 
 
-def prompts_of(encoder: RowEncoder, row: Any) -> tuple[EncodedRow, list[PromptData]]:
-    """For drawing: the row's account, and the prompts behind what was written."""
-    return encoder._encode(row)
+def prompts_of(encoder: RowEncoder, row: Any) -> Outcome:
+    return _or_raise(*in_step([encoder._steps(row, "python")]))
+
+
+def encode_records(encoder: RowEncoder, records: list[Record]) -> list[EncodedRow | PromptkitError]:
+    """For each row its ids, or what is wrong with it."""
+
+    def steps(record: Record) -> Steps[EncodedRow]:
+        row = record.value()
+        yield
+        return (yield from encoder._steps(row, "json" if record.is_json else "python"))[0]
+
+    return list(in_step(map(steps, records)))
+
+
+def _or_raise(outcome: Outcome | PromptkitError) -> Outcome:
+    if isinstance(outcome, PromptkitError):
+        raise outcome
+    return outcome
 
 
 def reading_of(encoder: RowEncoder) -> Reading:

@@ -8,17 +8,18 @@ from pathlib import Path
 
 from promptkit.batch.account import EncodedRow
 from promptkit.batch.columns import Reading, column_name
-from promptkit.batch.encoder import RowEncoder, prompts_of, reading_of
+from promptkit.batch.encoder import RowEncoder, encode_records, prompts_of, reading_of
 from promptkit.batch.folders import files_of
 from promptkit.batch.options import CHAT_COLUMNS, PAIR_COLUMNS
 from promptkit.batch.report import DRAWN_ROWS, to_page
 from promptkit.batch.shapes import shapes_of
 from promptkit.batch.sources import Record, read_records
+from promptkit.batch.stepping import seldom_collecting
 from promptkit.batch.summary import Summary
 from promptkit.batch.tables import JsonLines, Table, check_targets, draft_of, table_for
 from promptkit.batch.wording import Wording
 from promptkit.batch.workers import map_in_order
-from promptkit.errors import MessageError, ModelError, PromptkitError
+from promptkit.errors import MessageError, PromptkitError
 from promptkit.guard import read_flag
 from promptkit.messages import Json
 
@@ -60,19 +61,6 @@ def write_data_set(
         raise MessageError.at("sources", "must name at least one file.")
     run = Run(encoder, paths, Path(target), read_flag("skip_bad", skip_bad) or rejects is not None, on_row, Wording())
     return run.write(workers, None if rejects is None else Path(rejects), None if report is None else Path(report))
-
-
-def _encode_all(encoder: RowEncoder, chunk: list[Record]) -> list[EncodedRow | PromptkitError]:
-    """For each row its ids, or what is wrong with it."""
-    outcomes: list[EncodedRow | PromptkitError] = []
-    for record in chunk:
-        try:
-            outcomes.append(encoder.encode(record.value()))
-        except ModelError:
-            raise  # no fault of this row
-        except PromptkitError as error:
-            outcomes.append(error)
-    return outcomes
 
 
 def _chunks(path: Path, reading: Reading) -> Iterator[list[Record]]:
@@ -129,10 +117,10 @@ class Run:
             raise MessageError(f"{self._target} holds chats, which the output would replace.", "Name the output last.")
         with ExitStack() as outer:
             drafts = {path: outer.enter_context(draft_of(path)) for path in targets}
-            with ExitStack() as inner:
+            with ExitStack() as inner, seldom_collecting():
                 table = inner.enter_context(closing(table_type(drafts[self._target])))
                 refusals = inner.enter_context(closing(JsonLines(drafts[rejects]))) if rejects else None
-                work = partial(_encode_all, self._encoder)
+                work = partial(encode_records, self._encoder)
                 for chunk, outcomes in inner.enter_context(closing(map_in_order(work, self._all_chunks(), workers))):
                     for record, outcome in zip(chunk, outcomes, strict=True):
                         self._take(record, outcome, table, refusals)
@@ -162,7 +150,7 @@ class Run:
         return f"{record.file}, {place}" if len(self._sources) > 1 else place
 
     def _take(self, record: Record, outcome: EncodedRow | PromptkitError, table: Table, refusals: Table | None) -> None:
-        summary, place, problem = self._summary, self._place(record), ""
+        summary, problem = self._summary, ""
         if isinstance(outcome, EncodedRow) and outcome.rows and self._holds_pairs is (not outcome.is_pair):
             mixed = "Chats and preference pairs have different columns, and cannot share an output."
             outcome = MessageError(mixed, "Run each apart.", code="chats_and_pairs")
@@ -174,14 +162,14 @@ class Run:
                 going_on = f"; {self._wording.option('skip_bad', True)} goes on past bad rows" if is_skippable else ""
                 advice = f"Nothing was written{going_on}."
                 raise MessageError(f"{record.file}, {record.unit} {record.line}: {reason}", advice, code="bad_row")
-            problem = f"{place}: {reason}"
-            summary.skipped.add([reason], place)
+            problem = f"{self._place(record)}: {reason}"
+            summary.skipped.add([reason], self._place(record))
             self._refuse(record, "skipped", reason, refusals)
         elif outcome.dropped:
             summary.counts["overlong_samples"] += outcome.counts["overlong_samples"]
             summary.counts["untrained"] += outcome.counts["untrained"]
             reason = self._wording.of_note(outcome.dropped)
-            summary.dropped.add([reason], place)
+            summary.dropped.add([reason], self._place(record))
             self._refuse(record, "dropped", reason, refusals)
         else:
             table.write(outcome.rows)
@@ -198,15 +186,19 @@ class Run:
     def _count(self, record: Record, encoded: EncodedRow) -> None:
         summary = self._summary
         self._holds_pairs = encoded.is_pair
-        summary.counts.update(encoded.counts)
-        summary.counts.update(taken=1, written=len(encoded.rows))
-        summary.lengths.update(map(_length, encoded.rows))
-        summary.notes.add(list(map(self._wording.of_note, encoded.notes)), self._place(record))
-        summary.unread = list(dict.fromkeys([*summary.unread, *encoded.unread]))[:_MAX_UNREAD]
-        summary.unread_keys = list(dict.fromkeys([*summary.unread_keys, *encoded.unread_keys]))[:_MAX_UNREAD]
+        for name, count in (*encoded.counts.items(), ("taken", 1), ("written", len(encoded.rows))):
+            summary.counts[name] += count
+        for row in encoded.rows:
+            summary.lengths[_length(row)] += 1
+        if encoded.notes:
+            summary.notes.add(list(map(self._wording.of_note, encoded.notes)), self._place(record))
+        if encoded.unread or encoded.unread_keys:
+            summary.unread = list(dict.fromkeys([*summary.unread, *encoded.unread]))[:_MAX_UNREAD]
+            summary.unread_keys = list(dict.fromkeys([*summary.unread_keys, *encoded.unread_keys]))[:_MAX_UNREAD]
         if self._unmapped and isinstance(row := record.value(), dict):
             self._unmapped.difference_update(map(column_name, row))
-        self._never_seen = {name for name in self._never_seen if encoded.rows[0][name] is None}
+        if self._never_seen:
+            self._never_seen = {name for name in self._never_seen if encoded.rows[0][name] is None}
         if len(self._drawn) < DRAWN_ROWS:
             self._drawn.append(record)
 

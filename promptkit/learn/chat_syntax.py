@@ -36,6 +36,11 @@ class ChatSyntax:
         return reply
 
     @cached_property
+    def reasoning_markers(self) -> tuple[str, str]:
+        """The texts that open and close reasoning."""
+        return self.reply.reasoning_open.text, self.reply.reasoning_close.text
+
+    @cached_property
     def patterns(self) -> "ReplyPatterns":
         from promptkit.reply.patterns import ReplyPatterns
 

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from itertools import product
+from typing import NamedTuple
 
 from promptkit.messages import TOOL_ROLES, Message
 from promptkit.model.families import END_TOKENS
@@ -38,8 +39,7 @@ class Closing:
     """`midway` opens the next message, and the model stops at it for want of a terminator."""
 
 
-@dataclass(frozen=True)
-class Header:
+class Header(NamedTuple):
     """Where an assistant's header was found."""
 
     start: int
@@ -101,18 +101,32 @@ class TurnSyntax:
 
     def find_header(self, text: str, start: int, end: int, previous_role: str | None) -> Header | None:
         """The first assistant's header in `text[start:end]`."""
-        openings = [self.after_tool, self.after_user] if previous_role in TOOL_ROLES else [self.after_user]
-        for opening in filter(None, openings):
-            # Text that closes the previous message may vary with that message, and white space with this one.
-            markers = [] if opening.is_own else self.atoms.markers(opening.header)
-            skips = (0, opening.header.rfind(markers[-1])) if markers else (0,)
-            for skip, whole in product(skips, (opening.header, opening.header.rstrip())):
-                header, prompt = whole[skip:], opening.prompt[skip:]
-                if (at := text.find(header, start, end)) >= 0:
-                    written = text[at : min(end, at + len(prompt) + 128)]
-                    supplied = header if prompt == header else self.atoms.common_prefix(written, prompt)
-                    return Header(at, at + len(header), at + max(len(supplied), len(header)), opening)
+        for header, prompt, opening in self._after_tool_or_user if previous_role in TOOL_ROLES else self._after_user:
+            if (at := text.find(header, start, end)) >= 0:
+                header_end = supplied_end = at + len(header)
+                if prompt != header:
+                    supplied = self.atoms.common_prefix(text[at : min(end, at + len(prompt) + 128)], prompt)
+                    supplied_end = max(at + len(supplied), header_end)
+                return Header(at, header_end, supplied_end, opening)
         return None
+
+    @cached_property
+    def _after_user(self) -> list[tuple[str, str, Opening]]:
+        return self._spellings(self.after_user)
+
+    @cached_property
+    def _after_tool_or_user(self) -> list[tuple[str, str, Opening]]:
+        return self._spellings(self.after_tool) + self._after_user
+
+    def _spellings(self, opening: Opening | None) -> list[tuple[str, str, Opening]]:
+        """Each text that its header may have, with the generation prompt from the same point on."""
+        if opening is None:
+            return []
+        # Text that closes the previous message may vary with that message, and white space with this one.
+        markers = [] if opening.is_own else self.atoms.markers(opening.header)
+        skips = (0, opening.header.rfind(markers[-1])) if markers else (0,)
+        headers = product(skips, (opening.header, opening.header.rstrip()))
+        return [(header[skip:], opening.prompt[skip:], opening) for skip, header in headers]
 
     def body_of(self, turn: Message) -> str:
         """What a model would write for this turn, after its header and before its terminator."""

@@ -7,27 +7,26 @@ framing shows where a header ends and where a terminator stands.
 import re
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import lru_cache
+from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 from promptkit.errors import TemplateError
 from promptkit.guard import Rendering
 from promptkit.learn.turn_syntax import Header, TurnSyntax
 from promptkit.messages import ASSISTANT_ROLES
 from promptkit.render.changes import note_on
+from promptkit.render.losses import unshown_reasoning, visible_length
 from promptkit.spelling import any_of
 
-_GENERATED_FIELDS = ("content", "reasoning", "arguments", "name")
+_GENERATED_FIELDS = frozenset({"content", "reasoning", "arguments", "name"})
 _UNCERTAIN = (
     "The template's header for {place} is not that of its generation prompt, so the start of the turn is uncertain."
 )
 _SPACES = re.compile(r"\s*")
-_pattern_of = lru_cache(32)(lambda text: re.compile(re.escape(text)))
 
 
-@dataclass(frozen=True)
-class RenderedTurn:
+class RenderedTurn(NamedTuple):
     """What the model generates for an assistant message. One that a tool result interrupts has two."""
 
     message: int
@@ -38,7 +37,7 @@ class RenderedTurn:
     header: Header | None
 
 
-@dataclass
+@dataclass(slots=True)
 class Block:
     """Consecutive data of one message, or of the tools or documents."""
 
@@ -51,21 +50,22 @@ class Block:
 
 
 def find_blocks(rendering: Rendering) -> list[Block]:
-    blocks: list[Block] = []
-    seen: set[int] = set()
+    blocks, names, origins = [], set(), rendering.ledger.origins
+    block: Block | None = None
     for start, end, number in rendering.data_runs:
-        message, field, _ = rendering.ledger.origins[number]
+        message, field, _ = origins[number]
         if message is None and field == "other":
             continue
-        if not blocks or blocks[-1].message != message:
-            blocks.append(Block(message, start, end))
-        block = blocks[-1]
+        if block is None or block.message != message:
+            blocks.append(block := Block(message, start, end))
         block.end = end
         # A call's name comes again in the header of its result, which is not the model's to write.
-        if field in _GENERATED_FIELDS and not (field == "name" and number in seen):
-            block.first_word = start if block.first_word is None else block.first_word
+        if field in _GENERATED_FIELDS and number not in names:
+            if block.first_word is None:
+                block.first_word = start
             block.last_word = end
-        seen.add(number)
+            if field == "name":
+                names.add(number)
     return blocks
 
 
@@ -77,8 +77,7 @@ class _TurnFinder:
     def __init__(self, rendering: Rendering, turn_syntax: TurnSyntax) -> None:
         self._rendering, self._turn_syntax, self._text = rendering, turn_syntax, rendering.text
         self._roles = rendering.roles
-        self._order = list(rendering.roles)
-        self._previous_roles = {message: self._roles[before] for before, message in pairwise(self._order)}
+        self._previous_roles = dict(zip(list(self._roles)[1:], self._roles.values(), strict=False))
         self._turns: list[RenderedTurn] = []
         self._position = 0
 
@@ -87,52 +86,52 @@ class _TurnFinder:
         speaking = {block.message for block in blocks if block.first_word is not None}
         assistants = {index for index, role in self._roles.items() if role in ASSISTANT_ROLES}
         wordless = deque(sorted(assistants - speaking))
-        for block, following in zip(blocks, [*blocks[1:], None], strict=False):
+        for block, following in pairwise([*blocks, Block(None, len(self._text), 0)]):
             while wordless and block.message is not None and wordless[0] < block.message:
                 self._add_wordless(wordless.popleft(), block.start)
             if block.message in assistants and block.first_word is not None:
-                self._add(block, following.start if following else len(self._text))
-            elif block.message not in assistants or block.message in speaking:
-                self._position = max(self._position, block.end)
+                self._add(block.message, block.first_word, block.last_word, following.start)
+            elif block.end > self._position and (block.message not in assistants or block.message in speaking):
+                self._position = block.end
         for message in wordless:
             self._add_wordless(message, len(self._text))
         return self._turns
 
-    def _add(self, block: Block, limit: int) -> None:
-        assert block.message is not None and block.first_word is not None
-        resumes = bool(self._turns) and self._turns[-1].message == block.message
-        previous = "tool" if resumes else self._previous_roles.get(block.message)
-        header = self._turn_syntax.find_header(self._text, self._position, block.first_word, previous)
-        prefill_start = self._rendering.prefill_start if block.message == self._order[-1] else None
-        if header:
+    def _add(self, message: int, first_word: int, last_word: int, limit: int) -> None:
+        text, prefill_start = self._text, self._rendering.prefill_start
+        resumes = self._turns and self._turns[-1].message == message
+        previous = "tool" if resumes else self._previous_roles.get(message)
+        if prefill_start is not None and message != next(reversed(self._roles)):
+            prefill_start = None
+        if header := self._turn_syntax.find_header(text, self._position, first_word, previous):
             start = header.supplied_end
         elif previous in (None, "system", "developer"):
-            start = block.first_word  # nothing ever prompts a model here, so only its words are certain
-        elif previous in ASSISTANT_ROLES or not self._text[self._position : block.first_word].strip():
+            start = first_word  # nothing ever prompts a model here, so only its words are certain
+        elif previous in ASSISTANT_ROLES or not text[self._position : first_word].strip():
             start = self._position
         elif resumes:
-            start = block.first_word
+            start = first_word
         elif prefill_start is not None:  # it has opened reasoning where the usual header closes it
-            start = min(prefill_start, block.first_word)
+            start = min(prefill_start, first_word)
         else:
-            problem = note_on("turn_not_found", block.message, _UNCERTAIN)
+            problem = note_on("turn_not_found", message, _UNCERTAIN)
             raise TemplateError(problem, "Mark it with {% generation %} tags in the template.")
-        if prefill_start is not None and limit == len(self._text):
-            end, terminator = limit, ""
+        is_open = prefill_start is not None and limit == len(text)
+        end, terminator = (limit, "") if is_open else self._find_end(last_word, limit)
+        turn, self._position = RenderedTurn(message, start, end, terminator, header), end
+        if header and terminator and text.find(seam := terminator + header.opening.header, start, end) >= 0:
+            self._turns += self._cut_at_calls(turn, seam)
         else:
-            end, terminator = self._find_end(block.last_word, limit)
-        self._turns += self._cut_at_calls(RenderedTurn(block.message, start, end, terminator, header))
-        self._position = end
+            self._turns.append(turn)
 
-    def _cut_at_calls(self, turn: RenderedTurn) -> Iterator[RenderedTurn]:
+    def _cut_at_calls(self, turn: RenderedTurn, seam: str) -> Iterator[RenderedTurn]:
         """The model stops at a call's terminator, so a further call under a header of its own is a turn apart."""
-        if turn.header and turn.terminator and turn.terminator == self._turn_syntax.after_call.terminator:
-            seam = _pattern_of(turn.terminator + turn.header.opening.header)
-            for found in seam.finditer(self._text, turn.start, turn.end):
+        if turn.terminator == self._turn_syntax.after_call.terminator:
+            for found in re.compile(re.escape(seam)).finditer(self._text, turn.start, turn.end):
                 if not self._rendering.has_data(*found.span()):
-                    yield replace(turn, end=(end := found.start() + len(turn.terminator)))
+                    yield turn._replace(end=(end := found.start() + len(turn.terminator)))
                     header = self._turn_syntax.find_header(self._text, end, turn.end, None)
-                    turn = replace(turn, start=header.supplied_end if header else end, header=header)
+                    turn = turn._replace(start=header.supplied_end if header else end, header=header)
         yield turn
 
     def _add_wordless(self, message: int, limit: int) -> None:
@@ -157,6 +156,19 @@ class _TurnFinder:
         end = min(limit, self._rendering.after_unknown(last_word))
         rest = text[end : min(limit, end + len(answer.text) + len(call.text))]
         return end + max(len(turn_syntax.atoms.common_prefix(rest, closing.text)) for closing in (answer, call)), ""
+
+
+def without_reasoning(rendering: Rendering, turn_syntax: TurnSyntax) -> set[int]:
+    """The assistant messages whose reasoning, in a field of its own or within the content, is not all there."""
+    lost = set(unshown_reasoning(rendering))
+    for number, (message, field, text) in enumerate(rendering.ledger.origins):
+        if field != "content" or not text or message is None or rendering.roles[message] not in ASSISTANT_ROLES:
+            continue
+        if turn_syntax.atoms.has_marker(text) and len(printed := rendering.printed(number)) < len(text.strip()):
+            # A template that moves reasoning out of the content consumes only the markers around it.
+            markers = sum(map(len, turn_syntax.atoms.markers(text)))
+            lost.update([message] if visible_length(printed) < visible_length(text) - markers else [])
+    return lost
 
 
 def find_owners(

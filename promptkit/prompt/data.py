@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass
-from functools import cached_property
+from itertools import accumulate, islice
 from typing import Any
 
 from promptkit.errors import MessageError, TemplateError
 from promptkit.guard import Cut, Rendering
+from promptkit.lazy import lazy
 from promptkit.learn.chat_syntax import ChatSyntax
-from promptkit.learn.turns import RenderedTurn, find_blocks, find_owners, find_turns
+from promptkit.learn.turns import RenderedTurn, find_blocks, find_owners, find_turns, without_reasoning
 from promptkit.notes import Note
 from promptkit.prompt import masks
 from promptkit.prompt.chat_model import ChatModel
@@ -21,7 +22,7 @@ from promptkit.request.options import BuildRequest
 from promptkit.segments import Injection, Mark, Segment, Span, marks_of
 from promptkit.stopping import FarTooLongError
 from promptkit.tokenizer.codec import flatten
-from promptkit.tokenizer.offsets import offsets
+from promptkit.tokenizer.offsets import Alignment, offsets
 from promptkit.tokenizer.runs import AFTER_TEXT
 
 
@@ -77,11 +78,11 @@ class PromptData(WithModel):
     def text(self) -> str:
         return self.rendering.text
 
-    @cached_property
+    @lazy
     def escaped_text(self) -> str:
         return self.model.codec.escaper.escape(self.rendering[:], [(a, b) for a, b in self.respelled if a < b])
 
-    @cached_property
+    @lazy
     def encoded(self) -> list[int] | None:
         return self.new_ids()
 
@@ -99,47 +100,53 @@ class PromptData(WithModel):
     def ends_in_prefill(self) -> bool:
         return self.rendering.prefill_start not in (None, len(self.text))
 
-    @cached_property
+    @lazy
     def marks(self) -> list[Mark]:
         return marks_of(self.cut.parts)
+
+    @lazy
+    def marks_by_end(self) -> dict[int, str]:
+        parts = self.cut.parts
+        return dict(zip(islice(accumulate(map(len, parts)), 1, None, 2), parts[1::2], strict=True))
 
     def ids_from(self, position: int) -> list[int]:
         """The ids of the text from `position` on, for appending to ids that stand for the text before it."""
         respelled = [(max(start - position, 0), end - position) for start, end in self.respelled if end > position]
         return flatten(self.model.codec.encode(self.cut.keeping(self.marks, position), AFTER_TEXT, respelled))
 
-    @cached_property
+    @lazy
     def syntax(self) -> ChatSyntax:
         return self.model.syntax(bool(self.tools), self.variables, self.request.messages)
 
-    @cached_property
+    @lazy
     def turns(self) -> list[RenderedTurn]:
         return find_turns(self.rendering, self.syntax.turns)
 
-    @cached_property
+    @lazy
+    def without_reasoning(self) -> set[int]:
+        return without_reasoning(self.rendering, self.syntax.turns)
+
+    @lazy
     def segments(self) -> tuple[Segment, ...]:
         return tuple(segments_of(self.rendering, self.marks))
 
-    @cached_property
+    @lazy
     def offsets(self) -> list[Span]:
-        return self._offsets(None)
+        return offsets(self.model.codec, self.cut.parts, self.chunks) if self.ids and self.chunks else []
 
-    def _offsets(self, edges: list[int] | None) -> list[Span]:
-        if not (self.ids and self.chunks):
-            return []
-        return offsets(self.model.codec, self.text, self.marks, self.chunks[::2], edges)
-
-    @cached_property
+    @lazy
     def assistant_mask(self) -> list[int]:
         spans = self.trained
         if spans is None:
             untrained = untrained_messages(self.request)
             spans = masks.trained_spans(self.rendering, lambda: self.turns, untrained)
-        marked = list(untrained_spans(self.rendering, self.request))
-        edges = sorted(edge for span in (*spans, *marked) for edge in span)
-        return masks.mask_of(self.rendering, self._offsets(edges), spans, marked)
+        alignment = Alignment(self.model.codec, self.cut.parts, self.chunks or [])
+        mask = masks.mask_of(self.rendering, alignment, len(self.ids), spans)
+        for span in untrained_spans(self.rendering, self.request):
+            masks.clear(mask, self.text, self.offsets, span)
+        return mask
 
-    @cached_property
+    @lazy
     def images(self) -> list[Span]:
         if not self.request.image_settings:
             return []
@@ -147,7 +154,7 @@ class PromptData(WithModel):
 
         return image_spans(self.model, self.request, self.request.image_settings, self.rendering, self.offsets)
 
-    @cached_property
+    @lazy
     def message_indices(self) -> list[int]:
         opening = self.syntax.turns.after_user
         starts_with_bos = bool(self.marks) and self.ids[0] == self.model.codec.vocabulary.bos_id
@@ -157,7 +164,7 @@ class PromptData(WithModel):
         changes = find_owners(self.rendering, self.syntax.turns, self.turns, after_bos)
         return masks.owners_of(self.offsets, changes)
 
-    @cached_property
+    @lazy
     def begun_turn(self) -> list[tuple[str, str]]:
         """What the prompt holds of the assistant's turn after its header, such as an open `<think>` or a prefill.
 

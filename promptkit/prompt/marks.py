@@ -57,9 +57,10 @@ def untrained_spans(rendering: Rendering, request: Request) -> Iterator[Span]:
 
 def _marked(request: Request) -> Iterator[tuple[int, Mapping[str, Any]]]:
     """The assistant's messages that have a key which marks, or parts that may."""
-    for index, message in enumerate(request.messages):
-        if message["role"] in ASSISTANT_ROLES:
-            given = request.given[index] if request.given else message
+    for index, given in enumerate((request.given or request.messages)[: len(request.messages)]):
+        if len(given) == 2 and type(given.get("content")) is str:
+            continue
+        if (message := request.messages[index])["role"] in ASSISTANT_ROLES:
             has_parts = isinstance(given.get("content"), list) or not isinstance(message["content"], str)
             if has_parts or not all(map(_MARKING_KEYS.isdisjoint, (message, *message.get("tool_calls", ())))):
                 yield index, message

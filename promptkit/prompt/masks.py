@@ -1,14 +1,18 @@
 """From spans of the text to a value for each id."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from itertools import compress
 
 from promptkit.errors import TemplateError
 from promptkit.guard import Rendering
 from promptkit.learn.turns import RenderedTurn
-from promptkit.messages import ASSISTANT_ROLES
+from promptkit.messages import ASSISTANT_ROLES, SPEAKERS
 from promptkit.notes import Note
 from promptkit.segments import Span
+from promptkit.tokenizer.offsets import Alignment
+
+_USUAL_ROLES = frozenset(SPEAKERS)
 
 
 def trained_spans(
@@ -29,7 +33,7 @@ def trained_spans(
 
 def check_roles(roles: Mapping[int, str]) -> None:
     """Refuses a role such as `Assistant`. A template takes it for another speaker, whose turns would go untrained."""
-    for index, role in roles.items():
+    for index, role in () if _USUAL_ROLES.issuperset(roles.values()) else roles.items():
         if role not in ASSISTANT_ROLES and role.lower() in ASSISTANT_ROLES:
             raise TemplateError.at(
                 f"messages[{index}].role",
@@ -47,23 +51,19 @@ def coverage(rendering: Rendering, spans: Sequence[Span]) -> bytearray:
     return covered
 
 
-def mask_of(rendering: Rendering, offsets: Sequence[Span], spans: Sequence[Span], marked: Iterable[Span]) -> list[int]:
-    """1 for each id that holds any character of `spans`, and nothing that is `marked` but the space before a word."""
-    mask, widened = [0] * len(offsets), list(spans)
+def mask_of(rendering: Rendering, alignment: Alignment, length: int, spans: Sequence[Span]) -> list[int]:
+    """1 for each id that holds any character of `spans`."""
+    mask, covered = [0] * length, bytearray(len(rendering.text))
     for start, end in spans:
-        if ids := _ids_within(offsets, start, end):
-            mask[ids.start : ids.stop] = [1] * len(ids)
-            widened.append((offsets[ids[0]][0], offsets[ids[-1]][1]))
-    for start, end in marked:
-        for at in _ids_within(offsets, start, end):
-            first, last = offsets[at]
-            if (start <= first and last <= end) or rendering.text[max(first, start) : min(last, end)].strip():
-                mask[at] = 0
-    covered = coverage(rendering, widened)
+        if start < end:
+            first, last, start, end = alignment.ids_within(start, end)
+            mask[first:last], covered[start:end] = [1] * (last - first), b"\1" * (end - start)
+    origins, roles = rendering.ledger.origins, rendering.roles
     for start, end, number in rendering.data_runs:
-        message = rendering.ledger.origins[number].message
-        is_foreign = message is not None and rendering.roles[message] not in ASSISTANT_ROLES
-        if is_foreign and any(covered[at] for at in _visible(rendering.text, covered, start, end)):
+        message = origins[number].message
+        if message is None or roles[message] in ASSISTANT_ROLES or covered.find(1, start, end) < 0:
+            continue
+        if "".join(compress(rendering.text[start:end], covered[start:end])).strip():
             pattern = (
                 "The assistant's tokens would take in text of {place}, "
                 "since the template does not keep the turns apart."
@@ -74,13 +74,14 @@ def mask_of(rendering: Rendering, offsets: Sequence[Span], spans: Sequence[Span]
     return mask
 
 
-def _ids_within(offsets: Sequence[Span], start: int, end: int) -> range:
-    first = bisect_right(offsets, start, key=lambda offset: max(offset[1], offset[0] + 1))
-    return range(first, bisect_left(offsets, (end,)) if start < end else first)
-
-
-def _visible(text: str, covered: bytearray, start: int, end: int) -> list[int]:
-    return [at for at in range(start, end) if not text[at].isspace()] if covered.find(1, start, end) >= 0 else []
+def clear(mask: list[int], text: str, offsets: Sequence[Span], marked: Span) -> None:
+    """Sets to 0 each id that holds anything `marked` but the space before a word."""
+    start, end = marked
+    first_id = bisect_right(offsets, start, key=lambda offset: max(offset[1], offset[0] + 1))
+    for at in range(first_id, bisect_left(offsets, (end,))) if start < end else ():
+        first, last = offsets[at]
+        if (start <= first and last <= end) or text[max(first, start) : min(last, end)].strip():
+            mask[at] = 0
 
 
 def owners_of(offsets: Sequence[Span], changes: Sequence[tuple[int, int]]) -> list[int]:

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import compress
 from typing import Any
 from weakref import WeakValueDictionary
@@ -30,6 +30,7 @@ class Lexicon:
         """Set where no token holds a space, and decoding puts one before each word."""
         self.added = {token.id: token for token in vocabulary.added}
         self._added_ids = {token.text: token.id for token in vocabulary.added}
+        self.recent_bytes_of = lru_cache(1 << 14)(self.bytes_of)
 
     @cached_property
     def _pieces(self) -> dict[int, str]:

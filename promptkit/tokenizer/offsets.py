@@ -1,50 +1,65 @@
 """Where in the text each id came from."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from itertools import accumulate, chain, pairwise, repeat
 
+from promptkit.guard import Ids
 from promptkit.model.description import SPACE_SYMBOL
-from promptkit.segments import Mark, Span
+from promptkit.segments import Span
 from promptkit.spelling import WHITE_SPACE
 from promptkit.tokenizer.codec import Codec
 
-_PAST_AN_EDGE = 256  # characters, which hold the token that an edge may lie in
+
+def offsets(codec: Codec, parts: Sequence[str], chunks: Sequence[Ids]) -> list[Span]:
+    """A span for each id, given the ids of each part of a text. Tokens that share a character each cover it."""
+    alignment = Alignment(codec, parts, chunks)
+    return [span for at, part in enumerate(parts) for span in alignment.spans_in(at, len(part))]
 
 
-def offsets(
-    codec: Codec, text: str, marks: Sequence[Mark], runs: Sequence[Sequence[int]], edges: Sequence[int] | None = None
-) -> list[Span]:
-    """A span for each id of `text` with a control token at each mark. Tokens that share a character each cover it.
+class Alignment:
+    """Finds the ids of stretches of a text. Most start and end at a control token, and no id need be looked at."""
 
-    `runs` are the ids between the marks. Given sorted `edges`, a span only tells on which side of each its id lies.
-    """
-    spans: list[Span] = []
-    position = 0
-    bounds = [*marks, (len(text), len(text), "")]
-    for ids, (start, end, spelling) in zip(runs, bounds, strict=True):
-        edge = start if edges is None else edges[at - 1] if (at := bisect_left(edges, start)) else 0
-        if edge > position:
-            spans += _align_up_to(edge, codec, ids, text[position:start], position)
-        else:
-            spans += [(position, start)] * len(ids)
-        position = end
-        if spelling:
-            spans.append((start, end))
-            while codec.controls[spelling].rstrip and position < len(text) and text[position] in WHITE_SPACE:
-                position += 1
-    return spans
+    def __init__(self, codec: Codec, parts: Sequence[str], chunks: Sequence[Ids]) -> None:
+        self._codec, self._parts, self._chunks = codec, parts, chunks
+        self._starts = list(accumulate(map(len, parts), initial=0))
+        self._firsts = list(accumulate(map(len, chunks), initial=0))
+        self._aligned: dict[int, list[Span]] = {}
 
+    def ids_within(self, start: int, end: int) -> tuple[int, int, int, int]:
+        """The range of the ids that hold any character from `start` to `end`, and the span that those cover."""
+        at = bisect_right(self._starts, start) - 1
+        first = self._firsts[at]
+        if start > self._starts[at]:
+            spans = self.spans_in(at, start - self._starts[at])
+            before = bisect_left(spans, (start,))
+            while before and spans[before - 1][1] > start:
+                before -= 1
+            first, start = first + before, min(start, spans[before][0]) if before < len(spans) else start
+        at = bisect_right(self._starts, end) - 1
+        last = self._firsts[at]
+        if end > self._starts[at]:
+            spans = self.spans_in(at, end - self._starts[at])
+            if within := bisect_left(spans, (end,)):
+                last, end = last + within, max(end, spans[within - 1][1])
+        return first, last, start, end
 
-def _align_up_to(edge: int, codec: Codec, ids: Sequence[int], run: str, base: int) -> list[Span]:
-    """Exact spans as far as `edge`. Each id past it has all the rest of the run."""
-    spans: list[Span] = []
-    count = len(ids) if edge == base + len(run) else (edge - base) // 4 + 2
-    while len(spans) < len(ids) and not (spans and spans[-1][0] >= edge):
-        spans, count = _align(codec, ids[:count], run[: edge - base + _PAST_AN_EDGE], base), 2 * count
-    if edge < base + len(run) and spans:
-        del spans[bisect_left(spans, (edge,)) :]
-    return spans + [(spans[-1][1] if spans else base, base + len(run))] * (len(ids) - len(spans))
+    def spans_in(self, at: int, reach: int) -> list[Span]:
+        """The spans of the ids of one part, for at least its first `reach` characters."""
+        part, ids, base = self._parts[at], self._chunks[at], self._starts[at]
+        if at % 2:
+            return [(base, base + len(part))]
+        spans, end = self._aligned.get(at, []), base + reach
+        if at and self._codec.controls[self._parts[at - 1]].rstrip:
+            part = part.lstrip(WHITE_SPACE)
+            base = self._starts[at + 1] - len(part)
+        if reach == len(self._parts[at]):
+            return _align(self._codec, ids, part, base)
+        # The next id may share a character with the last, unless that has only one byte.
+        needed = end if self._parts[at][reach - 1].isascii() else end + 1
+        while len(spans) < len(ids) and not (spans and spans[-1][1] >= needed):
+            spans = self._aligned[at] = _align(self._codec, ids[: 2 * len(spans) or 2], part, base)
+        return spans
 
 
 def _align(codec: Codec, ids: Sequence[int], run: str, base: int) -> list[Span]:
@@ -79,8 +94,7 @@ def _align(codec: Codec, ids: Sequence[int], run: str, base: int) -> list[Span]:
 def _spellings(codec: Codec, ids: Sequence[int], run: str) -> list[bytes]:
     """The bytes of normalized text that each id stands for."""
     lexicon, unknown_id = codec.lexicon, codec.vocabulary.unknown_id
-    spelling_of = {token: lexicon.bytes_of(token) for token in set(ids)}
-    tokens = list(map(spelling_of.__getitem__, ids))
+    tokens = list(map(lexicon.recent_bytes_of, ids))
     if lexicon.word_pieces:
         tokens = [token.removeprefix(b" ") for token in tokens]
     if unknown_id in ids:

@@ -13,10 +13,10 @@ of turn are rendered, and they vouch for the rest.
 from collections.abc import Iterator
 from functools import cached_property
 
-from promptkit.learn.turns import RenderedTurn, find_turns
+from promptkit.learn.turns import RenderedTurn, find_turns, without_reasoning
 from promptkit.messages import REASONING_KEYS, USER_ROLES
 from promptkit.segments import Span
-from promptkit.training.turn_writer import Sample, TurnWriter, without_reasoning
+from promptkit.training.turn_writer import Sample, TurnWriter
 
 _ALWAYS_VERIFIED = 16
 

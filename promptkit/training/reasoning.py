@@ -50,7 +50,7 @@ class ReasoningBlock:
 
     def __init__(self, syntax: ChatSyntax, own_text: str, token: Callable[[str], str]) -> None:
         self._syntax, self._own_text, self._token = syntax, own_text, token
-        self.opener, self.closer = syntax.reply.reasoning_open.text, syntax.reply.reasoning_close.text
+        self.opener, self.closer = syntax.reasoning_markers
 
     def is_open(self, rendering: Rendering, position: int) -> bool:
         """Whether what a model wrote from `position` on would be reasoning."""
@@ -62,13 +62,19 @@ class ReasoningBlock:
         end = len(prompt.text)
         return not self.closer or (self.closer in self._framing(prompt, end) and not self.is_open(prompt, end))
 
-    def is_left_open(self, rendering: Rendering, span: Span) -> bool:
-        """Whether a turn starts within a block that it never closes."""
-        if not self.closer or not self.is_open(rendering, span[0]):
+    def is_left_open(self, rendering: Rendering, *spans: Span) -> bool:
+        """Whether any of these turns starts within a block that it never closes."""
+        if not (self.closer and spans):
             return False
-        text = rendering.text[span[0] : span[1]]
+        may_be_open = self._syntax.reply.starts_in_reasoning or rendering.text.find(self.opener, 0, spans[-1][0]) >= 0
+        return may_be_open and any(self._stays_open(rendering, *span) for span in spans)
+
+    def _stays_open(self, rendering: Rendering, start: int, end: int) -> bool:
+        if not self.is_open(rendering, start):
+            return False
+        text = rendering.text[start:end]
         mentions, closers = Mentions(text), re.finditer(re.escape(self.closer), text)
-        return all(not rendering.is_trusted_at(span[0] + c.start()) and mentions.covers(*c.span()) for c in closers)
+        return all(not rendering.is_trusted_at(start + c.start()) and mentions.covers(*c.span()) for c in closers)
 
     def _framing(self, rendering: Rendering, position: int) -> str:
         """What the template wrote up to `position`, since the last message ended."""

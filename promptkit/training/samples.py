@@ -1,6 +1,5 @@
 """Training samples: a chat whole, or each assistant turn in the context that it would really have."""
 
-from bisect import bisect_left
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -20,7 +19,7 @@ from promptkit.training.choices import HistoryMode, Train, check_choice
 from promptkit.training.history import generated_history
 from promptkit.training.merging import merged_samples
 from promptkit.training.reasoning import with_thinking_on
-from promptkit.training.turn_writer import Sample, TurnWriter, refuse_trained_markers, without_reasoning
+from promptkit.training.turn_writer import Sample, TurnWriter, refuse_trained_markers
 
 
 def trained_messages(request: BuildRequest, train: Train) -> list[int]:
@@ -51,7 +50,7 @@ def turn_samples(model: ChatModel, request: BuildRequest, trained: list[int], hi
     """Samples that train the messages at `trained`, each after its generation prompt."""
     if request.leave_open:
         raise MessageError("A training sample ends with a whole turn, so continue_final_message does not apply.")
-    request = replace(request, generate=False)
+    request = replace(request, generate=False, recurs=True)
     dropped = () if request.max_tokens is None else build_within_budget(model, request).dropped
     kept = sorted(set(range(len(request.messages))).difference(dropped))
     # Nothing prompts a model to speak first, so an opening greeting is only context.
@@ -79,42 +78,43 @@ def turn_samples(model: ChatModel, request: BuildRequest, trained: list[int], hi
     return prompts
 
 
-def whole_sample(model: ChatModel, request: BuildRequest, trained: list[int]) -> PromptData:
-    """The chat as its template writes it, but that the last trained turn ends in a stop."""
-    data = _whole_sample(model, request, trained)
+def whole_sample(built: PromptData, trained: list[int]) -> PromptData:
+    """The prompt of a whole chat as a sample, in which the last trained turn ends in a stop."""
+    data, request = _with_last_stop(built, trained), built.request
     if request.max_tokens and len(data.ids) > request.max_tokens:  # the stop was one too many
-        return _whole_sample(model, replace(request, max_tokens=request.max_tokens - 1), trained)
+        shorter = replace(request, max_tokens=request.max_tokens - 1)
+        return _with_last_stop(build_within_budget(built.model, shorter), trained)
     return data
 
 
-def lossless_samples(model: ChatModel, request: BuildRequest, trained: list[int]) -> list[PromptData]:
-    """The chat as one sample, if that trains each turn whole. Otherwise, each turn after its generation prompt."""
-    data, writer = whole_sample(model, request, trained), TurnWriter(model, request, [])
-    lost = without_reasoning(data.rendering, writer.turn_syntax).intersection(trained)
+def lossless_samples(built: PromptData, trained: list[int]) -> list[PromptData]:
+    """The whole chat as one sample, if that trains each turn whole. Or else each turn after its generation prompt."""
+    model, request = built.model, built.request
+    data, writer = whole_sample(built, trained), TurnWriter(model, request, [])
+    lost = data.without_reasoning.intersection(trained)
     if request.leave_open or not writer.block.closer:  # no other sample would keep it
         data.notes += tuple(map(writer.loss_of_reasoning, sorted(lost)))
         lost.clear()
     texts_left_out = {describe_loss("text_beside_call_left_out", i) for i in trained} if data.notes else set()
     is_whole = not (lost or count_unstopped(data) or texts_left_out.intersection(data.notes))
-    is_whole = is_whole and not any(writer.block.is_left_open(data.rendering, span) for span in data.trained or ())
+    is_whole = is_whole and not writer.block.is_left_open(data.rendering, *data.trained or ())
     if not (is_whole or request.leave_open) and (samples := turn_samples(model, request, trained, "template")):
         return samples
     refuse_trained_markers(data)
     return [data]
 
 
-def _whole_sample(model: ChatModel, request: BuildRequest, trained: list[int]) -> PromptData:
+def _with_last_stop(data: PromptData, trained: list[int]) -> PromptData:
+    model, request = data.model, data.request
     untrained = {index for index, message in enumerate(request.messages) if message["role"] in ASSISTANT_ROLES}
     untrained.difference_update(trained)
-    data = build_within_budget(model, request)
     data.trained = spans = masks.trained_spans(data.rendering, lambda: data.turns, untrained)
-    kept = sorted(data.rendering.roles)
     if not (spans and trained) or request.leave_open:
         return data
-    writer = TurnWriter(model, request, kept)
-    if (end := _stop_within(data, spans[-1], writer)) is not None:
+    if (end := _stop_within(data, spans[-1])) is not None:
         spans[-1] = (spans[-1][0], end)
         return data
+    writer = TurnWriter(model, request, kept := sorted(data.rendering.roles))
     rendering, turns = data.rendering, [turn for turn in data.turns if turn.message == kept[-1] == trained[-1]]
     if request.generate or not turns:
         rendering, turns = writer.up_to(trained[-1])
@@ -127,14 +127,10 @@ def _whole_sample(model: ChatModel, request: BuildRequest, trained: list[int]) -
 
 def count_unstopped(data: PromptData) -> int:
     """How many trained turns before the last end in a token that would not stop the model."""
-    writer = TurnWriter(data.model, data.request, [])
-    return sum(_stop_within(data, span, writer) is None for span in (data.trained or ())[:-1])
+    return [_stop_within(data, span) for span in (data.trained or ())[:-1]].count(None)
 
 
-def _stop_within(data: PromptData, span: Span, writer: TurnWriter) -> int | None:
+def _stop_within(data: PromptData, span: Span) -> int | None:
     """The end of the stop with which `span` ends, white space aside."""
-    start, end = span
-    end = start + len(data.text[start:end].rstrip())
-    at = bisect_left(data.marks, end, key=lambda mark: mark[1])
-    is_stopped = at < len(data.marks) and data.marks[at][1] == end and writer.is_stop(data.marks[at][2])
-    return end if is_stopped else None
+    end = span[0] + len(data.rendering.text[span[0] : span[1]].rstrip())
+    return end if data.marks_by_end.get(end) in data.model.stops else None

@@ -2,21 +2,22 @@
 
 from bisect import bisect_right
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache
 
 from promptkit.errors import MessageError, TemplateError
 from promptkit.guard import Rendering
+from promptkit.lazy import lazy
 from promptkit.learn.turn_syntax import TurnSyntax
-from promptkit.learn.turns import RenderedTurn, find_turns
+from promptkit.learn.turns import RenderedTurn, find_turns, without_reasoning
 from promptkit.mentions import Mentions
-from promptkit.messages import ASSISTANT_ROLES, TOOL_ROLES
+from promptkit.messages import TOOL_ROLES
 from promptkit.model.families import BLOCK_ENDS
 from promptkit.notes import Note
 from promptkit.prompt import masks, pipeline
 from promptkit.prompt.chat_model import ChatModel
 from promptkit.prompt.data import PromptData
 from promptkit.prompt.marks import untrained_spans
-from promptkit.render.losses import unshown_reasoning, visible_length
+from promptkit.render.losses import unshown_reasoning
 from promptkit.request.options import BuildRequest
 from promptkit.segments import Span
 from promptkit.training.reasoning import ReasoningBlock, thought_of
@@ -46,7 +47,7 @@ class TurnWriter:
         self._syntax = model.syntax(bool(request.tools), request.variables, request.messages)
         self.turn_syntax: TurnSyntax = self._syntax.turns
 
-    @cached_property
+    @lazy
     def block(self) -> ReasoningBlock:
         renderer = self.model.renderer_for(bool(self.request.tools), self.request.messages)
         return ReasoningBlock(self._syntax, renderer.own_text, self.model.codec.gate.token)
@@ -133,28 +134,20 @@ class TurnWriter:
     def stopped(self, rendering: Rendering, turn: RenderedTurn) -> Rendering:
         """The text to the end of `turn`, with a stop there if the template writes none."""
         end, stop = turn.end, ""
-        if successor := self._stop_in_place_of(turn.terminator):
-            end, stop = end - len(turn.terminator), successor
-        elif not self.is_stop(turn.terminator):
+        if successors := self.model.stops.intersection(BLOCK_ENDS.get(turn.terminator, ())):
+            end, stop = end - len(turn.terminator), min(successors)
+        elif turn.terminator not in self.model.stops:
             stop = self._stop_for(turn.message)
         rendering = rendering.splice(end, None, self.model.codec.gate.token(stop))
         rendering.generated = ()
         return rendering
-
-    def is_stop(self, text: str) -> bool:
-        token = self.model.codec.controls.get(text)
-        return token is not None and token.id in self.model.end_ids and not self._stop_in_place_of(text)
-
-    def _stop_in_place_of(self, terminator: str) -> str:
-        """The stop that replaces a terminator, if any. For gpt-oss, `<|return|>` stops and `<|end|>` does not."""
-        return next(filter(self.is_stop, sorted(BLOCK_ENDS.get(terminator, ()))), "")
 
     def _stop_for(self, index: int) -> str:
         answer, call = self.turn_syntax.after_answer, self.turn_syntax.after_call
         closing = call if self.request.messages[index].get("tool_calls") else answer
         eos = self.model.description.token_variables.get("eos_token", "")
         for text in (closing.midway, answer.terminator, answer.midway, eos):
-            if self.is_stop(text):
+            if text in self.model.stops:
                 return text
         raise TemplateError(
             "The template writes no terminator and the model has no EOS token, so a turn cannot be ended."
@@ -188,16 +181,3 @@ def refuse_trained_markers(data: PromptData) -> None:
                 place=f"messages[{injection.message}]",
                 token=injection.token,
             )
-
-
-def without_reasoning(rendering: Rendering, turn_syntax: TurnSyntax) -> set[int]:
-    """The assistant messages whose reasoning, in a field of its own or within the content, is not all there."""
-    lost = set(unshown_reasoning(rendering))
-    for number, (message, field, text) in enumerate(rendering.ledger.origins):
-        if field != "content" or not text or message is None or rendering.roles[message] not in ASSISTANT_ROLES:
-            continue
-        if len(printed := rendering.printed(number)) < len(text.strip()):
-            # A template that moves reasoning out of the content consumes only the markers around it.
-            markers = sum(map(len, turn_syntax.atoms.markers(text)))
-            lost.update([message] if markers and visible_length(printed) < visible_length(text) - markers else [])
-    return lost

@@ -1,7 +1,6 @@
 import pytest
 
 from promptkit.guard.traced import grant
-from promptkit.segments import marks_of
 from promptkit.tokenizer.codec import flatten
 from promptkit.tokenizer.offsets import offsets
 from tests.models import builder
@@ -15,7 +14,7 @@ def test_a_respelled_span_has_a_token_for_each_character_and_decodes_the_same(na
     text = f"{end}{before}[INST]{after}{end}INST"
     cut, start = codec.cut(grant(text)), text.index("[INST]")
     chunks = codec.encode(cut, respelled=[(start, start + 6)])
-    ids, spans = flatten(chunks), offsets(codec, text, marks_of(cut.parts), chunks[::2])
+    ids, spans = flatten(chunks), offsets(codec, cut.parts, chunks)
     whole = tokenizer.encode(text, parse_special=True)
     assert tokenizer.decode(ids, special=True) == tokenizer.decode(whole, special=True)
     assert {(at, at + 1) for at in range(start, start + 6)} <= set(spans)
