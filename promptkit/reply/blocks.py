@@ -45,6 +45,7 @@ class BlockReader:
         self._mentions = MentionReader(patterns, self.cursor, tools, self.writer.repairs if repair else None)
         self._runs: list[tuple[int, int]] = []
         """For each run of calls, where in the text it starts, and how many deltas came before it."""
+        self._last_spelled = "", ""
         self._reading = self._read_turn(patterns.syntax.starts_in_reasoning and not in_answer)
         next(self._reading)
         self.feed(begun)
@@ -81,7 +82,7 @@ class BlockReader:
 
     def cut_off(self, writer: DeltaWriter, pending: str = "") -> None:
         """Sends what is held back to `writer`, as it stands, and changes nothing else."""
-        patterns, calls, cursor = self._patterns, self._patterns.calls, self.cursor
+        calls, cursor = self._patterns.calls, self.cursor
         taken, rest = cursor.record, cursor.rest + pending
         held, end = (taken + rest).strip(), cursor.position + len(rest)
         channel = writer.reasoning if self.channel.is_reasoning else writer.content
@@ -92,11 +93,17 @@ class BlockReader:
                 else:
                     channel.mark()
                     if held and not any(each.pattern.match(held, partial=True) for each in calls.closer.options):
-                        writer.refuse(patterns.spell(held), _CUT_OFF)
+                        writer.refuse(self._spell_again(held), _CUT_OFF)
             elif not self.is_paused:
                 self._write(taken, channel, spells=True)
                 self._cut_marker(writer, channel, rest, end)
             writer.content.finish()
+
+    def _spell_again(self, held: str) -> str:
+        """Spells only what is new of an open call, since a preview may follow each id."""
+        known, spelled = self._last_spelled if held.startswith(self._last_spelled[0]) else ("", "")
+        self._last_spelled = held, spelled + self._patterns.spell(held[len(known) :])
+        return self._last_spelled[1]
 
     def _cut_marker(self, writer: DeltaWriter, channel: Channel, rest: str, end: int) -> None:
         """Sends `rest`, which was held back as the possible start of a marker when the reply was cut off."""

@@ -26,7 +26,7 @@ _FIRST_STAND_IN, _STAND_INS = 0xD800, 0x400
 
 def _replaced(text: str, table: dict[str, str]) -> str:
     """`text` with each stand-in replaced from `table`. `str.translate` or a pattern would take many times as long."""
-    if not (text.isascii() or text.isprintable()):
+    if not text.isprintable():  # no stand-in is
         for stand_in, spelling in table.items():
             text = text.replace(stand_in, spelling)
     return text
@@ -48,11 +48,11 @@ class FormCompiler:
         return "".join(self.stand_ins.get(atom, atom) for atom in self.atoms.split(text))
 
     def spell(self, text: str) -> str:
-        return _replaced(text, self._spellings)
+        return text if text.isascii() else _replaced(text, self._spellings)
 
     def show(self, text: str) -> str:
         """`text` with its stand-ins spelled out, but for the tokens that decoding hides."""
-        return _replaced(text, self._shown)
+        return text if text.isascii() else _replaced(text, self._shown)
 
     def stand_in(self, atom: str) -> str:
         """What the parser sees for a token, or for a marker that the vocabulary has no token for."""
