@@ -215,7 +215,7 @@ def test_the_scripted_engine_says_nothing_that_the_real_one_does_not(engine):
 
     def steps_in(events):
         reader = ADAPTERS[engine.kind](Served(engine.kind, "smol", 2048), builder)
-        return [astuple(step)[:2] for event in events for step in reader.read(event)]
+        return [astuple(step)[:2] for event in events for step in reader.take(json.dumps(event))]
 
     assert steps_in(played) == steps_in(real)
 

@@ -10,6 +10,7 @@ from promptkit import ModelError
 from promptkit.server.discovery import discover
 from promptkit.server.engines.adapter import Served
 from promptkit.server.engines.llama_server import LlamaServer
+from promptkit.server.engines.sglang import Sglang
 from promptkit.server.settings import Settings
 from tests.server.rig import QWEN3, ROUTES, closed_port, every_kind, fitted
 from tests.server.samples import TOOLS, written_call
@@ -77,6 +78,18 @@ def test_sglangs_incremental_output_reads_as_its_cumulative_one(servers):
     assert (
         b"".join(bytes(e["bytes"]) for e in response.json()["choices"][0]["logprobs"]["content"]) == "aaa🦉a".encode()
     )
+
+
+@pytest.mark.parametrize("separators", [(",", ":"), (", ", ": ")])
+@pytest.mark.parametrize("lists", [([7], [7, 8, 9], [7, 8, 9], [7, 8, 9, 7]), ([7], [8, 9], [], [7])])
+def test_only_the_new_ids_of_sglangs_events_count_whatever_their_text(lists, separators):
+    adapter = Sglang(Served("sglang", "m", 99), fitted(QWEN3)[0])
+    events = [
+        {"text": '"output_ids":[1]', "output_ids": ids, "meta_info": {"completion_tokens": count}}
+        for ids, count in zip(lists, (1, 3, 3, 4), strict=True)
+    ]
+    steps = [step for event in events for step in adapter.take(json.dumps(event, separators=separators))]
+    assert [(step.id, step.sampled) for step in steps] == [(7, 1), (8, 2), (9, 3), (7, 4)]
 
 
 def test_llama_servers_gaps_are_found_when_a_draft_model_runs_the_count_ahead():

@@ -20,6 +20,7 @@ class Sglang(Adapter):
     details_path = "/server_info"
     decoded_key = "text"
     decoding_options: ClassVar[Json] = {"skip_special_tokens": False}
+    _ids = ""
 
     @staticmethod
     def described(served: Served, details: Json, model: str) -> Served:
@@ -53,6 +54,12 @@ class Sglang(Adapter):
             body |= {"return_logprob": True, "top_logprobs_num": task.top_logprobs}
         return body
 
+    def take(self, data: str) -> list[EngineStep]:
+        """By default each event repeats all the ids so far, so they are taken out, and only the new ones are parsed."""
+        head, key, rest = data.partition('"output_ids":')  # within a text, the quotes would be escaped
+        self._ids, _, tail = rest.partition("]")
+        return super().take(f"{head}{key}[]{tail}" if key else data)
+
     def read(self, event: Json) -> list[EngineStep]:
         facts = event["meta_info"]
         reason = facts.get("finish_reason")
@@ -60,10 +67,11 @@ class Sglang(Adapter):
             raise EngineError(reason.get("status_code"), reason.get("message") or "it gave up on the reply")
         # Each list holds either all so far, or only what is new. Both end with what is new.
         steps: list[EngineStep] = []
-        cached = facts.get("cached_tokens")
-        while (at := self._count - facts["completion_tokens"]) < 0:
+        new, cached = facts["completion_tokens"] - self._count, facts.get("cached_tokens")
+        ids = self._ids.lstrip(" [").rsplit(",", new)
+        for at in range(-new, 0):
             self._count += 1
-            steps.append(step := SampledToken(event["output_ids"][at], self._count, cached))
+            steps.append(step := SampledToken(int(ids[at]), self._count, cached))
             if odds := facts.get("output_token_logprobs"):
                 ranks, step.logprob = facts.get("output_top_logprobs"), odds[at][0]
                 step.alternatives = [(token, logprob) for logprob, token, *_ in ranks[at] or ()] if ranks else []
