@@ -33,5 +33,5 @@ async def _relay(request: Request) -> StreamingResponse:
 
 
 if __name__ == "__main__":
-    app = Starlette(routes=[Route("/completion", _relay, methods=["POST"])], lifespan=_lifespan)
+    app = Starlette(routes=[Route("/{path:path}", _relay, methods=["POST"])], lifespan=_lifespan)
     uvicorn.run(app, host="127.0.0.1", port=int(sys.argv[2]), http="h11", ws="none", log_level="warning")

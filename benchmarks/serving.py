@@ -1,6 +1,6 @@
 """`promptkit serve` in front of a scripted engine: its CPU for a token, the time that it adds, and its memory.
 
-python -m benchmarks.serving [tokens] [first-token] [streams] [memory] [refusal]
+python -m benchmarks.serving [tokens] [requests] [first-token] [streams] [memory] [refusal]
 """
 
 import http.client
@@ -20,15 +20,30 @@ from urllib.parse import urlsplit
 import psutil
 import tokenizers
 
+from benchmarks import works
+from benchmarks.bodies import body_of
 from benchmarks.corpus import Corpus
 from benchmarks.report import against_limit, missed, print_head, print_row
 from tests import material
-from tests.server.rig import ROUTES, body_for, closed_port, command, wait_until
+from tests.server.rig import ROUTES, Clients, body_for, closed_port, command, wait_until
+from tests.server.samples import TOOLS, written_call
 from tests.server.scripted import Engine
 
 _WORD = b"First"
 _STREAMS, _TOKENS, _PAUSE = 32, 400, 0.015
-_LAST_EVENTS = {"chat": b"[DONE]", "messages": b"message_stop", "responses": b"response.completed"}
+_COMPLETIONS = "/v1/completions"
+_ENGINES = {
+    "llama-server": ("llamacpp", "/completion"),
+    "vLLM": ("vllm", _COMPLETIONS),
+    "SGLang": ("sglang", "/generate"),
+}
+_REPLIES = {
+    "content": lambda text: text,
+    "reasoning": lambda text: f"<think>\n{text}",
+    "a call": written_call,
+    "content, with stop strings": lambda text: text,
+}
+_STOPS = ["\nUser:", "Observation:"]
 
 
 def _send(url: str, path: str, body: dict) -> tuple[socket.socket, float]:
@@ -49,6 +64,23 @@ def _read_until(connection: socket.socket, sign: bytes) -> None:
         received += data
 
 
+def _read_all(connection: socket.socket) -> None:
+    with connection.makefile("rb") as response:
+        received = response.read()
+    assert received.startswith(b"HTTP/1.1 200") and b'"error":{' not in received, received[-500:]
+
+
+@contextmanager
+def _serving(kind: str) -> Iterator[tuple[Clients, Engine]]:
+    folder = material.folder("qwen3")
+    vocabulary = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    with (
+        closing(Engine(kind, vocabulary, "<|im_end|>", context=131_072)) as engine,
+        command("--model", folder, "--upstream", engine.url) as server,
+    ):
+        yield server, engine
+
+
 def _first_token(url: str, path: str, body: dict) -> float:
     connection, start = _send(url, path, body)
     with connection:
@@ -59,8 +91,8 @@ def _first_token(url: str, path: str, body: dict) -> float:
 
 
 @contextmanager
-def _relay(engine: Engine) -> Iterator[tuple[str, int]]:
-    """The URL and the process id of a relay that only copies bytes."""
+def _relay(engine: Engine) -> Iterator[tuple[int, str]]:
+    """The process id and the URL of a relay that only copies bytes."""
     port = closed_port()
 
     def is_listening() -> bool:
@@ -71,43 +103,83 @@ def _relay(engine: Engine) -> Iterator[tuple[str, int]]:
     with subprocess.Popen([sys.executable, "-m", "benchmarks.relay", engine.url, str(port)]) as process:
         try:
             wait_until(is_listening, 120, 0.1)
-            yield f"http://127.0.0.1:{port}", process.pid
+            yield process.pid, f"http://127.0.0.1:{port}"
         finally:
             process.kill()
 
 
-def tokens(server, engine: Engine) -> None:
-    """The routes stream between two runs of the relay. All the CPU of a request counts, its prompt's too."""
+def _token_cost(engine: Engine, pid: int, url: str, path: str, bodies: list[dict], ids: list[int]) -> float:
+    """The microseconds of CPU for each token of the streams. All the CPU of a request counts, its prompt's too."""
+    engine.says("", pause=_PAUSE).ids[:0] = ids
+    before, connections = _cpu_seconds(pid), []
+    with ExitStack() as stack:
+        for body in bodies:
+            connections.append(stack.enter_context(_send(url, path, body)[0]))
+            time.sleep(_PAUSE * (1 + 1 / _STREAMS))  # so that the streams' tokens do not come together
+        for connection in connections:
+            _read_all(connection)
+    wait_until(lambda: not engine.open)
+    assert engine.sent == len(bodies) * (len(ids) + 1)
+    return (_cpu_seconds(pid) - before) * 1e6 / engine.sent
+
+
+def _reply_ids(engine: Engine, reply: str, corpus: Corpus) -> list[int]:
+    """As many ids as fit before the end token."""
+    words = corpus.take(_TOKENS * 10).replace(_STOPS[0], "").split(" ")
+    while len(ids := engine.encode(_REPLIES[reply](" ".join(words)))) >= _TOKENS:
+        words.pop()
+    return ids
+
+
+def _bodies(path: str, reply: str, corpus: Corpus) -> list[dict]:
+    prompts = [corpus.take(200) for _ in range(_STREAMS)]
+    options = {"stream": True, "max_tokens" if path != ROUTES["responses"] else "max_output_tokens": _TOKENS}
+    options |= {"stop": _STOPS} if "stop" in reply else {}
+    if path == _COMPLETIONS:
+        return [{"prompt": prompt, **options} for prompt in prompts]
+    protocol = next(name for name in ROUTES if ROUTES[name] == path)
+    options |= {"tools": TOOLS[protocol]} if reply == "a call" else {}
+    return [body_for(protocol, prompt, **options) for prompt in prompts]
+
+
+def tokens(*_: object) -> None:
+    """Each route streams between two runs of the relay, which is sent what the server has sent to the engine."""
     corpus = Corpus()
+    print_head("Engine", "Reply", "Relay, µs for a token", *ROUTES.values(), _COMPLETIONS)
+    for name, (kind, engine_path) in _ENGINES.items():
+        paths = [*ROUTES.values(), *[_COMPLETIONS] * (kind == "vllm")]  # the other stand-ins lack that route
+        with _serving(kind) as (server, engine), _relay(engine) as relay:
+            ours = partial(_token_cost, engine, server.process.pid, server.url)
+            for reply in _REPLIES if kind == "llamacpp" else ["content"]:
+                ids, cells = _reply_ids(engine, reply, corpus), [""] * 4
+                ours(paths[0], _bodies(paths[0], reply, corpus), [])  # what is set up on first use is no token's cost
+                theirs = partial(_token_cost, engine, *relay, engine_path, [engine.requests[-1]] * _STREAMS)
+                theirs([])
+                relayed = [theirs(ids)]
+                for at, path in enumerate(paths):
+                    cost = ours(path, _bodies(path, reply, corpus), ids)
+                    relayed.append(theirs(ids))
+                    ratio, title = cost / statistics.mean(relayed[-2:]), f"CPU for a token on {path}: {name}, {reply}"
+                    cells[at] = against_limit(title, ratio, 1.6, f"{ratio:.2f}")
+                print_row([name, reply, f"{statistics.mean(relayed):.0f}", *cells])
 
-    def microseconds(pid: int, url: str, protocol: str | None, count: int = _TOKENS) -> float:
-        script = engine.says("", pause=_PAUSE)
-        script.ids[:0] = engine.encode(corpus.take(count * 10))[: count - 1]
-        before, connections = _cpu_seconds(pid), []
-        with ExitStack() as stack:
-            for _ in range(_STREAMS):
-                body = body_for(protocol, corpus.take(200), stream=True) if protocol else {"prompt": script.ids[:50]}
-                connections.append(stack.enter_context(_send(url, ROUTES.get(protocol, "/completion"), body)[0]))
-                time.sleep(_PAUSE * (1 + 1 / _STREAMS))  # so that the streams' tokens do not come together
-            for connection in connections:
-                _read_until(connection, _LAST_EVENTS.get(protocol, b'"stop": true'))
-        wait_until(lambda: not engine.open)
-        assert engine.sent == _STREAMS * count
-        return (_cpu_seconds(pid) - before) * 1e6 / engine.sent
 
-    print_head("Route", "Relay, µs for a token", "promptkit, µs", "Over the relay")
-    with _relay(engine) as (relay_url, relay_pid):
-        ours, theirs = (
-            partial(microseconds, server.process.pid, server.url),
-            partial(microseconds, relay_pid, relay_url),
-        )
-        ours("chat", 5), theirs(None, 5)  # what either imports on first use is no cost of a token
-        first, costs = theirs(None), {route: ours(protocol) for protocol, route in ROUTES.items()}
-        relay = (first + theirs(None)) / 2
-        for route, cost in costs.items():
-            ratio = cost / relay
-            shown = against_limit(f"CPU for a token on {route}", ratio, 1.6, f"{ratio:.2f} (limit 1.6)")
-            print_row([route, f"{relay:.0f}", f"{cost:.0f}", shown])
+def requests(server, engine: Engine) -> None:
+    """All the CPU of a streamed request with a reply of a few tokens. A first round is not timed."""
+    corpus = Corpus()
+    engine.says("First and more")
+
+    def milliseconds(protocol: str, chats: list[works.Request]) -> str:
+        before = _cpu_seconds(server.process.pid)
+        for chat in chats:
+            with _send(server.url, ROUTES[protocol], body_of(protocol, *chat) | {"stream": True})[0] as connection:
+                _read_all(connection)
+        return f"{(_cpu_seconds(server.process.pid) - before) * 1000 / len(chats):.1f}"
+
+    print_head("CPU for a request, ms", *ROUTES.values())
+    for title, work in (("Short chat", works.short_chat), ("Agents' histories", works.agents)):
+        milliseconds("chat", work(corpus))
+        print_row([title, *(milliseconds(protocol, work(corpus)) for protocol in ROUTES)])
 
 
 def first_token(server, engine: Engine) -> None:
@@ -192,16 +264,18 @@ def _cpu_seconds(pid: int) -> float:
     return sum(psutil.Process(pid).cpu_times()[:2])
 
 
-PARTS = {"tokens": tokens, "first-token": first_token, "streams": streams, "memory": memory, "refusal": refusal}
+PARTS = {
+    "tokens": tokens,
+    "requests": requests,
+    "first-token": first_token,
+    "streams": streams,
+    "memory": memory,
+    "refusal": refusal,
+}
 
 
 def run(*names: str) -> None:
-    folder = material.folder("qwen3")
-    vocabulary = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
-    with (
-        closing(Engine("llamacpp", vocabulary, "<|im_end|>", context=131_072)) as engine,
-        command("--model", folder, "--upstream", engine.url) as server,
-    ):
+    with _serving("llamacpp") as (server, engine):
         for name in names or PARTS:
             PARTS[name](server, engine)
             wait_until(lambda: not engine.open)
