@@ -7,7 +7,6 @@ import re
 import secrets
 from base64 import b64decode, b64encode
 from collections.abc import Iterator
-from functools import cached_property
 from itertools import groupby
 from typing import Any
 
@@ -43,10 +42,6 @@ class Images:
         self._data: dict[str, str] = {}
         self._stem = f"i{secrets.token_hex(8)}"
 
-    @cached_property
-    def _word(self) -> re.Pattern[str]:
-        return re.compile(rf"({self._stem}\d+i)")
-
     def read(self, served: Served, protocol: Protocol, body: Any) -> ChatRequest:
         """The request in `body`. An image that the engine cannot be sent stays, for the protocol to refuse or note."""
         for place, part in _images_in(body) if served.media_marker else ():
@@ -79,7 +74,7 @@ class Images:
 
     def placed(self, prompt: Prompt) -> Illustrated | None:
         """The prompt with the images that it still holds, in the order in which the template wrote them."""
-        if not self._data or len(pieces := self._word.split(prompt.escaped_text)) == 1:
+        if not self._data or len(pieces := re.split(rf"({self._stem}\d+i)", prompt.escaped_text)) == 1:
             return None
         images = [self._data[word] for word in pieces[1::2]]
         return Illustrated(pieces[::2], images, len(prompt), data_of(prompt).ends_in_prefill)

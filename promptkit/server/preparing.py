@@ -40,12 +40,6 @@ class Job:
     parsers: list[ReplyParser]
     """One of each for each choice. The prompt is many times the size of its ids, and is not kept."""
 
-    @property
-    def all_prompt_tokens(self) -> int:
-        """With those of its images, once the engine has begun to answer."""
-        illustrated = self.tasks[0].illustrated if self.tasks else None
-        return illustrated.tokens if illustrated else self.prompt_tokens
-
 
 @dataclass(frozen=True, slots=True)
 class Preparer:

@@ -169,10 +169,12 @@ class RequestHandler:
         self._shared.metrics.notes.inc(notes)
 
     async def _answer_count(self, job: Job) -> None:
-        for task in job.tasks:
-            async with aclosing(await self._shared.engine.generate(task, self._id)) as batches:
+        count = job.prompt_tokens
+        if job.tasks and (illustrated := job.tasks[0].illustrated):
+            async with aclosing(await self._shared.engine.generate(job.tasks[0], self._id)) as batches:
                 await anext(batches)
-        await self._out.send_whole({"input_tokens": job.all_prompt_tokens})
+            count = illustrated.tokens
+        await self._out.send_whole({"input_tokens": count})
 
     async def _answer(self, job: Job, writer: Writer) -> None:
         builder, metrics = self._shared.preparer.builder, self._shared.metrics
@@ -181,7 +183,7 @@ class RequestHandler:
             for index, (task, parser) in enumerate(zip(job.tasks, job.parsers, strict=True)):
                 group.create_task(self._generate(task, Answer(builder, parser, writer, index), writer))
         replies = [parser.reply for parser in job.parsers]
-        self._count_tokens(job.all_prompt_tokens, sum(each.ending.tokens for each in writer.choices if each.ending))
+        self._count_tokens(writer.prompt_tokens, sum(each.ending.tokens for each in writer.choices if each.ending))
         metrics.parse_errors.inc(sum(len(reply.errors) for reply in replies))
         metrics.repairs.inc(sum(len(reply.repairs) for reply in replies))
         if self._shared.settings.log_messages:

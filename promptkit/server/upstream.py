@@ -10,6 +10,7 @@ from typing import Self
 from urllib.parse import unquote, urlsplit
 
 import aiohttp
+from aiohttp import StreamReader
 from aiohttp.http import HttpProcessingError
 from pydantic_core import PydanticSerializationError, to_json
 
@@ -21,14 +22,9 @@ from promptkit.server.settings import Settings
 
 _CONNECT_SECONDS = 10
 _BYTES_AT_ONCE = 16384
-_UNREADABLE = (EngineError, ValueError, LookupError, TypeError, AttributeError)
 _TOO_LONG = re.compile(r"exceed_context_size|context (length|size)|maximum model length|maximum allowed length")
 _ADDRESS = re.compile(r"\S*(?:[/\\]|\w\.[a-zA-Z]|\d\.\d+\.\d|\w:\d)\S*")
 """A word that may be a path or a host."""
-
-
-class _BrokeOff(Fault):
-    pass
 
 
 class Upstream:
@@ -86,9 +82,9 @@ class Upstream:
 
         It never ends but with a fault: its user closes it after the last event, or sooner to cancel the generation.
         """
-        events, backlog = EventReader(), b""
+        events, backlog, items = EventReader(), b"", list[Item]()
         try:
-            async with self._answer(reader.path, body, request_id) as content:
+            async with self._answer(reader, body, request_id) as content:
                 with closing(Watchdog(content, self.patience)) as watchdog:
                     while True:
                         if backlog:
@@ -98,41 +94,32 @@ class Upstream:
                             if not (backlog := await content.readany()):
                                 raise EOFError("Its stream ended without a last event.")
                             watchdog.waits_since = None
-                        items: list[Item] = []
-                        try:
-                            for data in events.feed(backlog[:_BYTES_AT_ONCE]):
-                                items += reader.take(data)
-                        except _UNREADABLE as error:
-                            if items:  # the reply may have ended before the fault
-                                yield items
-                            raise _fault_in_answer(reader, error) from None
+                        for data in events.feed(backlog[:_BYTES_AT_ONCE]):
+                            items += reader.take(data)
                         backlog = backlog[_BYTES_AT_ONCE:]
                         if items:
                             yield items
-        except _BrokeOff:
-            if reader.held:  # only the count of cached tokens is missing
-                yield reader.held
+                            items = []
+        except Fault:
+            if items or reader.held:  # the reply may have ended before the fault
+                yield items + reader.held
             raise
 
     async def whole(self, reader: Reader[Item], body: str, request_id: str) -> Item:
         """What `reader` makes of an answer that is no stream."""
-        async with self._answer(reader.path, body, request_id) as content, asyncio.timeout(self.patience):
-            data = (await content.read()).decode("utf-8", "replace")
-        try:
-            return (await asyncio.to_thread(reader.take, data))[0]
-        except _UNREADABLE as error:
-            raise _fault_in_answer(reader, error) from None
+        async with self._answer(reader, body, request_id) as content, asyncio.timeout(self.patience):
+            return (await asyncio.to_thread(reader.take, (await content.read()).decode("utf-8", "replace")))[0]
 
     @asynccontextmanager
-    async def _answer(self, path: str, body: Json | str, request_id: str) -> AsyncIterator[aiohttp.StreamReader]:
-        """The body of the engine's response, with each failure as a fault."""
+    async def _answer(self, reader: Reader[Item], body: Json | str, request_id: str) -> AsyncIterator[StreamReader]:
+        """The body of the engine's response, with each failure to get or to read it as a fault."""
         try:
             async with asyncio.timeout(self.patience):
-                response = await self.send(path, body, request_id)
+                response = await self.send(reader.path, body, request_id)
                 if response.status >= 300:
                     async with response:
                         told = response.headers.get("location") or await response.text("utf-8", "replace")
-                    raise _fault(EngineError.told(told, response.status))
+                    raise EngineError.told(told, response.status)
             async with response:
                 yield response.content
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
@@ -144,7 +131,12 @@ class Upstream:
         except (aiohttp.ClientError, HttpProcessingError, EOFError) as error:
             self.was_lost = True
             message = "The engine broke off before the reply was finished. Try again."
-            raise _BrokeOff(502, "engine_failed", message, cause=f"{type(error).__name__}: {error}") from None
+            raise Fault(502, "engine_failed", message, cause=f"{type(error).__name__}: {error}") from None
+        except EngineError as error:
+            raise _fault(error) from None
+        except (ValueError, LookupError, TypeError, AttributeError) as error:  # the event itself could hold a reply
+            message = f"The engine sent an event that is not {reader.name}'s."
+            raise Fault(502, "engine_failed", message, cause=f"{message} {type(error).__name__}: {error}") from None
 
 
 def _encoded(body: Json) -> bytes:
@@ -152,13 +144,6 @@ def _encoded(body: Json) -> bytes:
         return to_json(body)  # five times as quick with ids as the standard library, while every stream waits
     except PydanticSerializationError:
         raise Fault(400, "invalid_request", "A text for the engine holds half a surrogate pair. Remove it.") from None
-
-
-def _fault_in_answer(reader: Reader[Item], error: Exception) -> Fault:
-    if isinstance(error, EngineError):
-        return _fault(error)
-    message = f"The engine sent an event that is not {reader.name}'s."  # the event itself could hold a reply
-    return Fault(502, "engine_failed", message, cause=f"{message} {type(error).__name__}: {error}")
 
 
 def _fault(error: EngineError) -> Fault:
