@@ -87,7 +87,7 @@ class _TurnGrammar:
             yield (*openers[0], GAP, self._json, GAP, optional(*closer))
         elif may_speak:
             words = (Rule("opener", openers), self._words, optional(*closer))
-            yield (*words, GAP, self._calls_after_content())
+            yield (*words, GAP, self._calls_after_content(), self._after_example())
             if self._demands.mode != "required":
                 yield words
         if syntax.content_opens and closer and (self._json or not may_speak):  # some templates write an empty block
@@ -102,6 +102,14 @@ class _TurnGrammar:
             # What closes the reasoning ends any block, and starts the next.
             rule.alternatives.append((*self._forms.symbols(syntax.reasoning_close), GAP, self._first_calls))
         return rule
+
+    def _after_example(self) -> Rule:
+        """A call in Markdown code is run if the reply ends there, so the model must be free to close the code."""
+        rest = Rule("after-example", [()])
+        if self._demands.mode == "auto" and not self._syntax.content_opens:
+            more = (optional(GAP, self._calls_after_content(), rest),) if self._demands.is_parallel else ()
+            rest.alternatives.append((GAP, "`", self._words, *more))
+        return rest
 
     def _may_reason(self) -> bool:
         """Whether reasoning may be opened: not if the header has closed it, nor if to close it ends the reply."""

@@ -99,6 +99,15 @@ def test_strict_tools_leave_the_choice_to_the_model(template):
             check_valid(reply)
 
 
+def test_text_after_a_call_and_a_backtick_does_not_spoil_the_call(template):
+    if case := calling(template):
+        grammar, own = case.grammar(), case.own(calls(call({"text": "a"}, "run")))
+        for ids in (own + case.engine.encode(text) for text in ("`", "\n```\nSo {it} is, <1.")):
+            if case.engine.accepts(grammar, ids):
+                check_valid(reply := case.parse(ids))
+                assert len(reply.tool_calls) == 1
+
+
 def test_the_content_is_the_demanded_json(template):
     case, schema = Case(template, tools=TOOLS if "tool_use" in template else None), RUN["function"]["parameters"]
     demands = {"tool_choice": "none", "response_format": {"type": "json_schema", "json_schema": {"schema": schema}}}

@@ -97,6 +97,14 @@ def test_a_remembered_grammar_is_given_only_for_the_same_request():
     assert builder.grammar(builder.build_prompt([*HI, assistant("Yes"), *HI], tools=TOOLS)) is grammars[0]
 
 
+def test_an_example_in_a_fence_need_not_end_the_reply_and_so_become_a_call():
+    example = f"Like this:\n```json\n{A}\n```\nShall I?"
+    replies = [example, f"{example}\n{AB}", f"{A}\nDone."]
+    assert allowed(replies) == replies[:2]
+    assert allowed(replies, parallel_tool_calls=False) == [example]
+    assert allowed(replies, tool_choice="required") == []
+
+
 def test_thinking_that_is_turned_off_stays_off():
     options = {"chat_template_kwargs": {"enable_thinking": False}}
     assert allowed([A, f"<think>Hm</think>{A}"], options=options, tool_choice="a") == [A]
