@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from itertools import takewhile
 
 from promptkit.grammar.notations import GAP
@@ -82,8 +82,12 @@ def _loosened(text: str) -> Symbol:
     return GAP if re.fullmatch(r"\n{1,3}[ \t]{0,32}", text) else Rule("gap", [(text,), (GAP,)])
 
 
-def tokens_in(forms: Iterable[ReplyForm]) -> set[str]:
-    return {node.text for form in forms for node in form if isinstance(node, TokenNode)}
+def tokens_in(part: object) -> Iterator[str]:
+    """The control tokens anywhere in a syntax, or in a part of one."""
+    if isinstance(part, TokenNode):
+        yield part.text
+    for inner in vars(part).values() if is_dataclass(part) else part if isinstance(part, tuple) else ():
+        yield from tokens_in(inner)
 
 
 def lead_of(form: ReplyForm) -> str:

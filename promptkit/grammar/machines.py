@@ -51,7 +51,7 @@ def to_rule(
                 following = rules[target, left] = Rule("text")
                 pending.append(((target, left), following))
             rule.alternatives.append((symbol, following))
-        budget.spend(2 * len(rule.alternatives))
+        budget.spend(4 * len(rule.alternatives))
         if not least and machine.accepts(state):
             rule.alternatives.append(())
         if len(rules) > limit:

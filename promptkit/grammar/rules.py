@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, TypeVar
 
 from promptkit.errors import MessageError
@@ -136,11 +137,9 @@ def after(rule: Rule, start: Iterable[str | TokenSymbol], budget: Budget) -> Rul
     """What may follow `start`, which is single characters and tokens. After `a`, `"ab" x | "c"` leaves `"b" x`."""
     rests: tuple[Symbols, ...] = ((rule,),)
     # Free text keeps coming back to the same few states, so a long start costs one look-up a character.
-    known: dict[tuple[tuple[Symbols, ...], str | TokenSymbol], tuple[Symbols, ...]] = {}
+    step = cache(lambda rests, unit: tuple(dict.fromkeys(_taking(unit, _unfolded(rests, budget)))))
     for unit in start:
-        if (rests, unit) not in known:
-            known[rests, unit] = tuple(dict.fromkeys(_taking(unit, _unfolded(rests, budget))))
-        if not (rests := known[rests, unit]):
+        if not (rests := step(rests, unit)):
             break
     return Rule("rest", list(rests))
 

@@ -13,7 +13,7 @@ from promptkit.grammar.request import Demands
 from promptkit.grammar.rules import Budget, Rule, Symbols, TokenSymbol, after, optional
 from promptkit.grammar.strings import Quoting, any_text
 from promptkit.grammar.values import compile_schema
-from promptkit.reply.syntax import EMPTY, JsonCall, LiteralValues, Pattern, ReplyForm, ReplySyntax, TaggedArguments
+from promptkit.reply.syntax import EMPTY, JsonCall, Pattern, ReplySyntax
 
 _TELLING_LETTERS, _FEW_TOOLS = 3, 16
 
@@ -23,9 +23,9 @@ def reply_rule(
 ) -> Rule:
     """What may follow `begun`, which is what the prompt holds of the turn: texts, each with the token after it."""
     budget = Budget()
-    # A variant that is a pattern is only ever read.
+    # Other spellings of the reasoning's markers, and variants that are patterns, are only ever read.
     openers = tuple(form for form in syntax.content_opens if not any(isinstance(node, Pattern) for node in form))
-    syntax = replace(syntax, content_opens=openers)
+    syntax = replace(syntax, content_opens=openers, other_reasoning_opens=(), other_reasoning_closes=())
     turn = _TurnGrammar(syntax, forms, demands, budget)
     start: list[str | TokenSymbol] = []
     for text, token in begun:
@@ -45,7 +45,7 @@ def reply_rule(
 class _TurnGrammar:
     def __init__(self, syntax: ReplySyntax, forms: FormWriter, demands: Demands, budget: Budget) -> None:
         self._syntax, self._forms, self._demands = syntax, forms, demands
-        self.tokens = frozenset(tokens_in(_forms_of(syntax)) | forms.terminators)
+        self.tokens = forms.terminators.union(tokens_in(replace(syntax, header=EMPTY)))
         signals = self.tokens | {signal for signal in self._signals() if not signal.startswith(AT_START)}
         self._thought = any_text(Quoting(tokens=signals))
         self._words = any_text(Quoting(tokens=signals | set(self._signals())))
@@ -134,17 +134,3 @@ class _TurnGrammar:
         if self._demands.offered and isinstance(body := calls.body, JsonCall) and not calls.head:
             starts = {f'{{"{key}"' for key in (body.name_key, body.arguments_key, body.id_key or "id", "type")}
         yield from (AT_START + "".join(start.split()) for start in starts)
-
-
-def _forms_of(syntax: ReplySyntax) -> Iterator[ReplyForm]:
-    yield from (syntax.reasoning_open, syntax.reasoning_close, *syntax.content_opens, syntax.content_close)
-    if calls := syntax.calls:
-        yield from (calls.head, calls.tail, calls.next_head or EMPTY, calls.closer, calls.head_after_content)
-        yield from calls.other_heads
-        if isinstance(body := calls.body, TaggedArguments):
-            yield from (body.first_key, body.next_key, body.value_end, body.end, body.empty_end)
-            yield from (
-                [ReplyForm([body.values.quote])]
-                if isinstance(body.values, LiteralValues)
-                else body.values.wrapper or ()
-            )
