@@ -31,7 +31,8 @@ class Context:
         """This context and the messages from the sampled `turn` up to `end`. That turn replaces a prefill."""
         return Context((*(index for index in self.indices if index < turn), *range(turn, end)), self.needed)
 
-    def shortened(self, renderer: Renderer, request: Request) -> "Context":
+    def shortened(self, renderer: Renderer, request: Request, *, is_trained: bool = False) -> "Context":
+        """With `is_trained`, it matters too how the template writes a turn that ends the chat."""
         if len(self.needed) >= _MAX_NEEDED_ROUNDS:
             return self
         old = old_rounds(self.indices, request.messages)
@@ -39,11 +40,13 @@ class Context:
         if len(untried) < _ROUNDS_AT_A_TIME:
             return self
         sequel = _sequel(renderer, any(_has_image(request.messages[index]) for index in chain(*old)))
-        with_all = _text_of_sequel(renderer, request, self.indices, sequel)
+        sequels = [sequel, [*sequel, p.ANSWERS | {"reasoning_content": p.THOUGHT}]] if is_trained else [sequel]
+        with_all = [_text_of_sequel(renderer, request, self.indices, each) for each in sequels]
 
         def without(indices: tuple[int, ...], left_out: set[int]) -> tuple[int, ...] | None:
             rest = tuple(index for index in indices if index not in left_out)
-            return rest if with_all and with_all == _text_of_sequel(renderer, request, rest, sequel) else None
+            texts = (_text_of_sequel(renderer, request, rest, each) for each in sequels)
+            return rest if all(with_all) and with_all == list(texts) else None
 
         if rest := without(self.indices, set(chain(*untried))):
             return Context(rest, self.needed)
@@ -77,10 +80,10 @@ def _sequel(renderer: Renderer, with_image: bool) -> list[Message]:
 
 def _text_of_sequel(renderer: Renderer, request: Request, indices: tuple[int, ...], sequel: list[Message]) -> str:
     """What the template writes from the sequel's first word on, or nothing if it will not."""
-    count = len(request.messages)
+    count, asks = len(request.messages), sequel[-1]["role"] in USER_ROLES
     longer = replace(request, messages=request.messages + sequel, sampled=None)
     try:
-        text = renderer.render(longer, [*indices, *range(count, count + len(sequel))], generate=True, strict=False).text
+        text = renderer.render(longer, [*indices, *range(count, count + len(sequel))], generate=asks, strict=False).text
     except PromptkitError:
         return ""
     _, word, rest = text.rpartition(p.OTHER_VALUE)

@@ -57,7 +57,7 @@ class _Start:
         for at in range(0, max(len(answers) - 2, 1), _TURNS_AT_A_TIME):
             *turns, end = answers[at : at + _TURNS_AT_A_TIME + 2]
             context = Context((*context.indices, *self._between(reached, turns[0])), context.needed)
-            context, reached = context.shortened(renderer, request), turns[0]
+            context, reached = context.shortened(renderer, request, is_trained=True), turns[0]
             yield from map(self._renumbered, self._stretch([*context.indices, *self._between(reached, end)], turns))
 
     def _stretch(self, indices: list[int], turns: list[int]) -> list[Sample]:

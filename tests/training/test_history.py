@@ -58,6 +58,18 @@ def test_each_turn_of_a_long_chat_follows_the_switch_that_then_held():
         assert (thinks, f"T{n}" in turn, f"A{n}" in turn) == (n // 7 % 2 == 0, thinks, True)
 
 
+def test_a_switch_that_shows_only_in_the_last_turn_is_followed_too():
+    source = "{% set ns = namespace(shouts=false) %}" + _TEMPLATE.replace(
+        "COUNT",
+        "{% if m.content.startswith('/') %}{% set ns.shouts = m.content == '/shout' %}{% endif %}"
+        "{% if ns.shouts and loop.last and m.role == 'assistant' %}!{% endif %}",
+    )
+    chat = questions(40)
+    chat[7]["content"], chat[61]["content"] = "/shout", "/calm"
+    (sample,) = fitted(source)[0].training_samples(chat, history="generated")
+    assert trained(sample) == [f"<think>T{n}</think>A{n}{'!' * (3 <= n < 30)}<|im_end|>" for n in range(40)]
+
+
 def test_each_turn_of_a_long_task_is_what_a_roll_out_holds():
     (model, oracle), chat = fitted(material.template("QwQ-32B")), one_task(20)
     (sample,) = model.training_samples(chat, tools=TOOLS, history="generated")
