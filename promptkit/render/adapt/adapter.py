@@ -6,6 +6,7 @@ says, and none makes a new origin, so that renders of two prefixes of a request 
 Renders share what `begin` gives, so a later step puts a changed copy in a message's place, and never changes it.
 """
 
+import re
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -24,6 +25,11 @@ from promptkit.render.capabilities import Capabilities
 from promptkit.render.changes import Changes
 from promptkit.request.messages import Request
 
+_LETTERS = {"system": "s", "user": "u", "assistant": "a", "tool": "t"}
+_ROLES = {letter: role for role, letter in _LETTERS.items()} | {"c": "assistant"}
+_USUAL_ORDER = re.compile("s?u(?:act|au)*+(?:ac?)?")
+"""A question, and then any number of single calls with their results, and of answers with a further question."""
+
 
 @dataclass(slots=True)
 class Begun:
@@ -31,7 +37,9 @@ class Begun:
 
     index: int
     message: Message
-    changes: Changes | None
+    letters: str
+    """One for its role, and a `c` for each call."""
+    changes: Changes | None = None
     finished: tuple[Message, Changes | None] | None = None
     """What the last steps make of it, if those between leave it as it is."""
 
@@ -51,7 +59,7 @@ class Adapter:
         """Changes a newly traced message in place."""
         is_only_text = len(message) == 2 and isinstance(message.get("content"), str) and message["content"]
         if is_only_text and self._leaves_alone(message["role"]):
-            return Begun(index, message, None, (message, None))
+            return Begun(index, message, _LETTERS[message["role"]], None, (message, None))
         changes = Changes([], [])
         if self._capabilities.answers_probes:
             self._roles.rename(message, index, changes)
@@ -59,44 +67,60 @@ class Adapter:
                 self._contents.adapt_keys(message, index, changes)
             if "tool_calls" in message:
                 self._calls.adapt(message, f"messages[{index}]", changes, strict, is_probe)
-        return Begun(index, message, changes.if_any())
+        letters = _LETTERS.get(message["role"], "?") + "c" * len(message.get("tool_calls", ()))
+        return Begun(index, message, letters, changes.if_any())
 
     def _no_step_changes(self, role: str) -> bool:
         """Whether a message that is only this role and some text stays as it is. No step reads the text."""
         if role not in ("system", "user", "assistant") or not self._capabilities.answers_probes:
             return False
         message = p.says(ROLES[role], distrust(p.VALUE))
-        return self._finish(message, 0)[0] is message
+        return self._finish(Begun(0, message, ""))[0] is message
 
     def messages(self, begun: list[Begun], request: Request, changes: Changes, is_probe: bool) -> list[Message]:
         """The messages as the template takes them. A probe's calls and results stay, since it is they that it tests."""
         if not self._capabilities.answers_probes:
             return [with_aliases(each.message) for each in begun]
-        messages, unchanged, has_calls = [], {}, False
+        order = ""
         for each in begun:
-            messages.append((each.index, message := each.message))
-            unchanged[id(message)] = each
-            has_calls = has_calls or "tool_calls" in message
+            order += each.letters
             if each.changes:
                 changes.add(each.changes)
-        if has_calls and not is_probe:
-            if request.variables.get("enable_thinking") is not False:  # a template may then write an empty block
-                self._reasoning.write_inline(messages, changes)
-            messages = self._results.adapt(messages, request.sampled, changes)
-            self._calls.give_other_form(messages, changes)
+        if is_probe or not self._takes(order, request):
+            begun = self._arranged(begun, request, changes, is_probe)
         finished = []
-        for index, message in self._roles.arrange(messages, bool(request.tools), changes):
-            each = unchanged.get(id(message)) or Begun(index, message, None)
-            last, made = each.finished = each.finished or self._finish(message, index)
-            finished.append(last)
+        for each in begun:
+            message, made = each.finished or self._finish(each)
+            finished.append(message)
             if made:
                 changes.add(made)
         return finished
 
-    def _finish(self, message: Message, index: int) -> tuple[Message, Changes | None]:
+    def _takes(self, order: str, request: Request) -> bool:
+        """Whether the steps that look at several messages have nothing to do."""
+        if not _USUAL_ORDER.fullmatch(order) or (order[0] == "s" and not self._roles.keeps_system(_ROLES[order[-1]])):
+            return False
+        if "c" not in order:
+            return True
+        reads_calls = self._capabilities.argument_forms and not self._reasoning.pair
+        return bool(reads_calls) and request.sampled is None and self._results.ids.are_ignored
+
+    def _arranged(self, begun: list[Begun], request: Request, changes: Changes, is_probe: bool) -> list[Begun]:
+        messages = [(each.index, each.message) for each in begun]
+        if not is_probe and any("c" in each.letters for each in begun):
+            if request.variables.get("enable_thinking") is not False:  # a template may then write an empty block
+                self._reasoning.write_inline(messages, changes)
+            messages = self._results.adapt(messages, request.sampled, changes)
+            self._calls.give_other_form(messages, changes)
+        unchanged = {id(each.message): each for each in begun}
+        arranged = self._roles.arrange(messages, bool(request.tools), changes)
+        return [unchanged.get(id(message)) or Begun(index, message, "") for index, message in arranged]
+
+    def _finish(self, begun: Begun) -> tuple[Message, Changes | None]:
         changes = Changes([], [])
-        message = self._reasoning.adapt(self._contents.adapt(message, f"messages[{index}]", changes), index, changes)
-        return message, changes.if_any()
+        message = self._contents.adapt(begun.message, f"messages[{begun.index}]", changes)
+        begun.finished = self._reasoning.adapt(message, begun.index, changes), changes.if_any()
+        return begun.finished
 
     def tools(self, tools: list[Any]) -> tuple[list[Any] | None, list[Note]]:
         """The tools, changed in place, and the notes. Both are remembered, so they depend on nothing else."""

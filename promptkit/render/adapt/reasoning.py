@@ -15,21 +15,22 @@ class ReasoningAdapter:
     def __init__(self, capabilities: Capabilities, source: str) -> None:
         self._capabilities, self._facts = capabilities, capabilities.calls
         pairs = () if "reasoning_content" in source else REASONING_PAIRS  # it may read that only with thinking on
-        self._pair = next((pair for pair in pairs if pair[1] in source), None)
-        self._has_breaks = self._pair is not None and any(self._pair[0] + end in source for end in ("\n", "\\n"))
+        self.pair = next((pair for pair in pairs if pair[1] in source), None)
+        """The tags of reasoning, if the template knows it only by those."""
+        self._has_breaks = self.pair is not None and any(self.pair[0] + end in source for end in ("\n", "\\n"))
 
     def write_inline(self, messages: list[Numbered], changes: Changes) -> None:
         """Writes the reasoning of the task in progress into the text, as the model did, if it has no other place."""
-        if not self._pair:
+        if not self.pair:
             return
         turns = in_progress(messages)
         for at, (index, message) in enumerate(messages):
             if index in turns and "reasoning_content" in message:
-                if self._facts.reasoning_place or not self._facts.keeps_inline(*self._pair):
+                if self._facts.reasoning_place or not self._facts.keeps_inline(*self.pair):
                     return
                 sentence = "The reasoning of {place} went before its text, since the template has no key for it."
                 changes.note("reasoning_as_text", index, sentence)
-                opener, closer = (REASONING_MARKERS[marker] for marker in self._pair)
+                opener, closer = (REASONING_MARKERS[marker] for marker in self.pair)
                 inside, after = (LINE_BREAK, BLANK_LINE) if self._has_breaks else (EMPTY, EMPTY)
                 messages[at] = index, (message := message.copy())
                 block = concat([opener, inside, message.pop("reasoning_content"), inside, closer, after])

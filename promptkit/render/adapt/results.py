@@ -1,7 +1,6 @@
 """Placing tool results so that the model can tell which call each one answers."""
 
 from itertools import groupby, pairwise
-from operator import add
 from typing import cast
 
 from promptkit.guard import EMPTY, ROLES, distrust
@@ -21,15 +20,13 @@ _Layout = dict[int, list[Numbered]]
 class ResultAdapter:
     def __init__(self, capabilities: Capabilities) -> None:
         self._capabilities, self._facts = capabilities, capabilities.results
-        self._ids = IdAdapter(capabilities)
+        self.ids = IdAdapter(capabilities)
 
     def adapt(self, messages: list[Numbered], sampled: int | None, changes: Changes) -> list[Numbered]:
-        if sampled is None and self._ids.are_ignored and _call_one_at_a_time(messages):
-            return messages
         rounds = pair(messages)
         if not rounds or not self._capabilities.argument_forms:
             return messages
-        self._ids.adapt(messages, [call for calls in rounds for call in calls], sampled, changes)
+        self.ids.adapt(messages, [call for calls in rounds for call in calls], sampled, changes)
         layout: _Layout = {}
         for calls in rounds:
             if len(calls) == 1:
@@ -78,11 +75,6 @@ class ResultAdapter:
                     changes.note("result_moved", messages[at][0], "{place} was moved into the order of the calls.")
                 layout[slot], placed = [*placed, messages[at]], []
         return layout
-
-
-def _call_one_at_a_time(messages: list[Numbered]) -> bool:
-    counts = [len(message.get("tool_calls", ())) for _, message in messages]
-    return {0, 1}.issuperset(map(add, counts, [*counts[1:], 0]))
 
 
 def _skipped(calls: Round) -> set[Call]:

@@ -1,7 +1,5 @@
 """Giving messages the roles, and the order of roles, that the template takes."""
 
-import re
-
 from promptkit.guard import EMPTY, ROLES, distrust
 from promptkit.messages import SPEAKERS, SYSTEM_ROLES, TOOL_ROLES, Message, is_structured
 from promptkit.render.adapt.calls import as_json
@@ -12,9 +10,6 @@ from promptkit.render.changes import Changes, Numbered
 _USUAL_ROLES = {role: speaker for role, speaker in SPEAKERS.items() if speaker not in (role, "other")}
 _ALTERNATES = "the template needs user and assistant to take turns"
 _ADDED = "An empty {role} turn was put before {place}: " + _ALTERNATES + "."
-# With a letter for each role, and `c` after it for calls: a question, and then calls with their results, or answers
-# with a further question. Every template takes that order.
-_LETTERS, _USUAL_ORDER = {"system": "s", "user": "u", "assistant": "a", "tool": "t"}, re.compile("s?u(?:act*|au)*+a?")
 _RESULT_LABEL = distrust("The result of an earlier tool call:")
 
 
@@ -33,9 +28,6 @@ class RoleAdapter:
                 message["role"] = ROLES[usual]
 
     def arrange(self, messages: list[Numbered], has_tools: bool, changes: Changes) -> list[Numbered]:
-        order = "".join([_LETTERS.get(each["role"], "?") + "c" * bool(each.get("tool_calls")) for _, each in messages])
-        if _USUAL_ORDER.fullmatch(order) and (order[0] == "u" or self._keeps_system(messages[-1][1]["role"])):
-            return messages
         messages = self._with_a_user(self._place_stray_results(messages, changes), has_tools, changes)
         if count := len([message for _, message in messages if message["role"] in SYSTEM_ROLES]):
             messages = self._place_later_instructions(messages, count == 1, changes)
@@ -82,7 +74,7 @@ class RoleAdapter:
         if not all(self._facts.takes_in_a_row(role, str(each["role"])) for _, each in opening[1:]):
             opening = [_merged(opening, 0, "the template takes only one system message", changes)]
         last_user = next((at for at in reversed(range(len(rest))) if rest[at][1]["role"] == "user"), None)
-        if role == "system" and last_user is not None and not self._keeps_system(rest[-1][1]["role"]):
+        if role == "system" and last_user is not None and not self.keeps_system(rest[-1][1]["role"]):
             reason = "the template writes system text only into a user message that ends the chat"
             rest[last_user] = _merged([*opening, rest[last_user]], -1, reason, changes)
             return rest
@@ -158,7 +150,7 @@ class RoleAdapter:
             turns.append([(index, message)])
         return [turn[0] if len(turn) == 1 else _merged(turn, 0, _ALTERNATES, changes) for turn in turns]
 
-    def _keeps_system(self, last_role: str) -> bool:
+    def keeps_system(self, last_role: str) -> bool:
         return self._capabilities.takes("system") and (
             last_role not in ("assistant", "tool") or self._facts.keeps_system_to_the_end
         )
