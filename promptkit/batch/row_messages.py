@@ -6,7 +6,7 @@ from typing import Any
 
 from promptkit.batch.dialects import anthropic_messages, foreign_tools, gemini_messages
 from promptkit.batch.inline import INLINE_TAG, call_of, split_calls, split_reasoning, with_inline_parsed
-from promptkit.batch.row_values import as_flag, as_object, as_text, as_words, listed, parsed
+from promptkit.batch.row_values import as_flag, as_object, as_text, as_words, is_list_of_objects, listed, parsed
 from promptkit.errors import MessageError
 from promptkit.messages import SPEAKERS, Json
 from promptkit.notes import Note
@@ -19,6 +19,8 @@ _ROLES = {
     **dict.fromkeys(("ai", "chatgpt", "bing", "bard", *_CALLING_ROLES), "assistant"),
     **dict.fromkeys(("function", "observation", "tool_response", "function_response"), "tool"),
 }
+_OPENAI_ROLES = ("user", "assistant", "tool", "system")
+_OPENAI_KEYS = frozenset({"role", "content", "name", "tool_calls", "tool_call_id", "reasoning_content"})
 _EXCHANGE = {"system": "system", "human": "user", "user": "user", "input": "user"}
 _EXCHANGE |= {"assistant": "assistant", "output": "assistant"}
 """The role of each key of an item that holds a question and its answer, as in ms-swift and xtuner."""
@@ -35,7 +37,7 @@ class MessageReader:
         messages: list[Json] = []
         for index, item in enumerate(listed(given, column)):
             if _is_ready(item):
-                messages.append({"role": item["role"], "content": item["content"]})
+                messages.append({"role": "", **item})
                 continue
             for message, is_call in self._each(item, place := f"{column}[{index}]"):
                 if is_call and messages and _continues(messages[-1], message):
@@ -114,8 +116,10 @@ class MessageReader:
 
 
 def _is_ready(item: Any) -> bool:
-    """Whether it is only a role as OpenAI spells it, and text with no tags to read."""
-    if type(item) is not dict or len(item) != 2 or item.get("role") not in ("user", "assistant", "system"):
+    """Whether it is a message as OpenAI spells it, whose content is text with no tags to read."""
+    if type(item) is not dict or not _OPENAI_KEYS.issuperset(item) or item.get("role") not in _OPENAI_ROLES:
+        return False
+    if len(item) > 2 and (None in item.values() or not is_list_of_objects(item.get("tool_calls", []))):
         return False
     return type(item.get("content")) is str and not INLINE_TAG.search(item["content"])
 

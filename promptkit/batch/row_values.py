@@ -27,9 +27,13 @@ def listed(value: Any, place: str) -> list[Any]:
     if not isinstance(value, (list, dict)):
         raise MessageError.at(place, f"must be a list, not {type(value).__name__}.")
     items = value if isinstance(value, list) else [value]
-    if {dict}.issuperset(map(type, items)):
+    if is_list_of_objects(items):
         return items.copy()
     return [parsed(item, f"{place}[{at}]") for at, item in enumerate(items)]
+
+
+def is_list_of_objects(value: Any) -> bool:
+    return type(value) is list and {dict}.issuperset(map(type, value))
 
 
 def as_object(value: Any, place: str) -> Json:

@@ -19,10 +19,10 @@ def unread_keys(request: BuildRequest, template: str) -> list[str]:
     """The keys that neither promptkit nor the template reads. Media raise, as does a message that is only such keys."""
     unread, mentioned = [], _keys_in(template)
     for index, message in enumerate(request.messages):
-        if len(message) == 2 and type(message["content"]) is str:
+        known = _OF_A_RESULT if message["role"] in TOOL_ROLES else _OF_A_MESSAGE
+        if type(message["content"]) is str and known.issuperset(message):
             continue
         given, place = dict(message), f"messages[{index}]"
-        known = _OF_A_RESULT if message["role"] in TOOL_ROLES else _OF_A_MESSAGE
         unread += (keys := [key for key in given if key not in known and key not in mentioned])
         if not any(map(given.get, ("content", "tool_calls", "reasoning_content"))):
             for key in (key for key in keys if isinstance(given[key], str | list) and given[key]):

@@ -58,12 +58,13 @@ def untrained_spans(rendering: Rendering, request: Request) -> Iterator[Span]:
 def _marked(request: Request) -> Iterator[tuple[int, Mapping[str, Any]]]:
     """The assistant's messages that have a key which marks, or parts that may."""
     for index, given in enumerate((request.given or request.messages)[: len(request.messages)]):
-        if len(given) == 2 and type(given.get("content")) is str:
+        content = given.get("content")
+        if (len(given) == 2 and type(content) is str) or given["role"] not in ASSISTANT_ROLES:
             continue
-        if (message := request.messages[index])["role"] in ASSISTANT_ROLES:
-            has_parts = isinstance(given.get("content"), list) or not isinstance(message["content"], str)
-            if has_parts or not all(map(_MARKING_KEYS.isdisjoint, (message, *message.get("tool_calls", ())))):
-                yield index, message
+        message = request.messages[index]
+        keys = set(message).union(*message.get("tool_calls", ()))
+        if isinstance(content, list) or not isinstance(message["content"], str) or not keys.isdisjoint(_MARKING_KEYS):
+            yield index, message
 
 
 def _hides_thought(request: Request, index: int) -> bool:

@@ -74,11 +74,11 @@ def unshown_reasoning(rendering: Rendering) -> list[int]:
     """The messages that have reasoning apart, of which nothing was printed."""
     if "reasoning" not in map(_FIELD, rendering.ledger.origins):
         return []
+    shown = set(map(itemgetter(2), rendering.data_runs))
     return [
-        origin.message
-        for number, origin in enumerate(rendering.ledger.origins)
-        if origin.field == "reasoning" and origin.message is not None and origin.text and not origin.text.isspace()
-        if number not in rendering.spans_by_origin
+        message
+        for number, (message, kind, text) in enumerate(rendering.ledger.origins)
+        if kind == "reasoning" and number not in shown and message is not None and text and not text.isspace()
     ]
 
 
