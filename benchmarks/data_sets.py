@@ -1,5 +1,6 @@
 """`promptkit batch` with masks, from JSONL to JSONL, beside a loop over transformers that writes only ids."""
 
+import gc
 import json
 import random
 import statistics
@@ -10,11 +11,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import fastokens
+from pydantic_core import to_json
 from transformers import AutoTokenizer
+from transformers.utils.chat_template_utils import _compile_jinja_template
 
 import promptkit
 from benchmarks.corpus import Corpus
 from benchmarks.report import against_floor, print_head, print_row
+from benchmarks.works import JINJA
 from tests import material
 from tests.chats import assistant, call, calls, result, tool, user
 
@@ -57,6 +62,14 @@ def _with_transformers(tokenizer: Any, source: Path, target: Path) -> None:
             written.write(json.dumps({"input_ids": ids}) + "\n")
 
 
+def _with_jinja(template: Any, tokenizer: Any, source: Path, target: Path) -> None:
+    """The least that any program on these libraries must do: it checks and protects nothing, and its mask is blank."""
+    with source.open(encoding="utf-8") as rows, target.open("wb") as written:
+        for row in map(json.loads, rows):
+            ids = tokenizer.encode(template.render(messages=row["messages"], tools=row.get("tools"))).ids
+            written.write(to_json({"input_ids": ids, "assistant_masks": [0] * len(ids)}) + b"\n")
+
+
 def _round(writers: dict[str, Callable[[Path, Path], object]], rows: list[Row], folder: Path) -> dict[str, float]:
     """The CPU time that each takes for these rows. All must write the same ids."""
     source, seconds, ids = folder / "rows.jsonl", {}, []
@@ -72,12 +85,16 @@ def _round(writers: dict[str, Callable[[Path, Path], object]], rows: list[Row], 
 
 def run() -> None:
     model, corpus, chance = material.folder("qwen3"), Corpus(), random.Random(0)
+    reference, fast = AutoTokenizer.from_pretrained(model), fastokens.Tokenizer.from_file(str(model / "tokenizer.json"))
     writers: dict[str, Callable[[Path, Path], object]] = {
-        "transformers": partial(_with_transformers, AutoTokenizer.from_pretrained(model))
+        "transformers": partial(_with_transformers, reference),
+        JINJA: partial(_with_jinja, _compile_jinja_template(reference.chat_template), fast),
     }
     for engine in _ENGINES:
         writers[engine] = partial(promptkit.write_data_set, promptkit.load(model, engine=engine).row_encoder())
-    print_head("Qwen3, over transformers", "Python engine", "Native engine", "transformers, ms for a row")
+    gc.freeze()  # or each collection would go through all the vocabularies
+    titles = ("Python engine", "Native engine", f"{JINJA}, with a blank mask", "transformers, ms for a row")
+    print_head("Qwen3, over transformers", *titles)
     with tempfile.TemporaryDirectory() as folder:
         for title, make, count, floors in _WORKS:
             batches = ([make(corpus, chance) for _ in range(count)] for _ in range(1 + _ROUNDS))
@@ -87,4 +104,5 @@ def run() -> None:
                 ratio = statistics.median(each["transformers"] / each[engine] for each in rounds)
                 cells.append(against_floor(f"{title}, {engine}", ratio, floor))
             seconds = statistics.median(each["transformers"] for each in rounds)
-            print_row([title, *cells, f"{seconds / count * 1e3:.2f}"])
+            bare = statistics.median(each["transformers"] / each[JINJA] for each in rounds)
+            print_row([title, *cells, f"{bare:.1f}", f"{seconds / count * 1e3:.2f}"])
