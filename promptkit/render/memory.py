@@ -42,7 +42,7 @@ class Memory:
     """
 
     def __init__(self, remembers: bool) -> None:
-        self.checked = Known(BoundedDict(_CHECKED_BYTES), BoundedDict(_CHECKED_BYTES // 4)) if remembers else Known()
+        self.checked = Known(BoundedDict(_CHECKED_BYTES), BoundedDict(_CHECKED_BYTES)) if remembers else Known()
         self._tools: BoundedDict[tuple[Adapter, int], tuple[Any, TracedTools]] = BoundedDict(_TRACED_BYTES * remembers)
         self._messages: BoundedDict[Any, tuple[Message, Entry, Begun]] = BoundedDict(_TRACED_BYTES * remembers)
         self._prompts: BoundedDict[int, LastPrompt] = BoundedDict(_PROMPT_BYTES * remembers)
