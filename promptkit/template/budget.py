@@ -28,29 +28,30 @@ _MAX_INTEGER_BITS = 20_000
 
 
 class Budget:
-    __slots__ = ("_check_clock_at", "_cpu_limit", "_grace", "_messages", "_rescans", "memory", "steps")
+    __slots__ = ("_check_clock_at", "_grace", "_messages", "_rescans", "_seconds", "_start", "memory", "steps")
 
     def __init__(self, values: int, characters: int, base_seconds: float = BASE_SECONDS, messages: int = 0) -> None:
         self._messages, self._rescans = messages, min(messages**2, _MAX_RESCANNED)
         self.steps = _BASE_STEPS + _STEPS_PER_VALUE * values
         self.memory = _BASE_MEMORY + _MEMORY_PER_CHARACTER * characters + _MEMORY_PER_VALUE * values
-        seconds = base_seconds + _SECONDS_PER_VALUE * values + _SECONDS_PER_CHARACTER * characters
-        self._grace = seconds / 4
-        self._cpu_limit = thread_time() + seconds
-        self._check_clock_at = monotonic() + min(seconds, _SECONDS_BETWEEN_CHECKS)
+        self._seconds = base_seconds + _SECONDS_PER_VALUE * values + _SECONDS_PER_CHARACTER * characters
+        self._grace = self._seconds / 4
+        self._start: float | None = None
+        """The thread's time at the first check. Most renders end before that, and so never read the slow clock."""
+        self._check_clock_at = monotonic() + _SECONDS_BETWEEN_CHECKS
 
     def check(self) -> None:
         CHECKPOINT.get()()
         if self.steps < 0:
             raise OverBudget("The template exceeds its budget of steps. It may loop without end")
-        # Only this thread's own time counts, so a busy machine fails no render. That clock is slower to read.
-        now = thread_time()
-        if now >= self._cpu_limit:
+        now = thread_time()  # only this thread's own time counts, so a busy machine fails no render
+        self._start = now if self._start is None else self._start
+        if now - self._start >= self._seconds:
             if not self._grace:
                 raise OverBudget("The template exceeds its budget of time. It may loop without end")
             # One long pause, as when a large process collects its garbage, is not the template's doing.
-            self._cpu_limit, self._grace = now + self._grace, 0.0
-        self._check_clock_at = monotonic() + min(self._cpu_limit - now, _SECONDS_BETWEEN_CHECKS)
+            self._seconds, self._grace = now - self._start + self._grace, 0.0
+        self._check_clock_at = monotonic() + _SECONDS_BETWEEN_CHECKS
 
 
 class _Lease:
@@ -80,7 +81,7 @@ def scan(items: Any) -> Any:
         earned = min(len(items), budget._rescans) if len(items) <= budget._messages else 0
         budget._rescans -= earned
         budget.steps += earned * _STEPS_PER_RESCANNED
-        budget._cpu_limit += earned * _SECONDS_PER_RESCANNED
+        budget._seconds += earned * _SECONDS_PER_RESCANNED
     return items
 
 

@@ -96,8 +96,8 @@ def test_one_long_pause_does_not_use_up_the_budget_of_time(monkeypatch):
     clock = itertools.chain([0.0], itertools.repeat(100.0))
     monkeypatch.setattr("promptkit.template.budget.thread_time", lambda: next(clock))
     allowance = Budget(0, 0)
-    allowance.check()
-    allowance.check()
+    for _ in range(3):
+        allowance.check()
     clock = itertools.repeat(200.0)
     with pytest.raises(promptkit.TemplateError, match="budget of time"):
         allowance.check()
