@@ -148,6 +148,7 @@ class Conversation:
             leave_open=False,
             open_field=None,
             sampled=index,
+            recurs=True,
         )
         context = history.context.continued(index, len(request.messages)).shortened(renderer, request)
         data = pipeline.build(model, request, context.indices)
