@@ -158,6 +158,7 @@ def test_what_is_set_afterwards_counts_and_leaves_the_original_alone(plain):
         lambda each: setattr(each, "chat_template", "[ASK]" + ECHO + "{{ pad_token }}"),
         lambda each: each.add_tokens(["[ASK]", "plugh"]),
         lambda each: each.add_tokens(["ing"]),
+        lambda each: each.backend_tokenizer.add_tokens(["a p"]),
         lambda each: setattr(each, "pad_token", "<|endoftext|>"),
     ]
     for change in changes:
