@@ -63,8 +63,9 @@ class FormatChecks:
         return promptkit.load(folder)
 
     @pytest.fixture(scope="class")
-    def gguf(self, vocabulary, builder, tmp_path_factory):
-        content = json.loads(vocabulary.to_str())
+    @classmethod
+    def gguf(cls, vocabulary, builder, tmp_path_factory):
+        checks, content = cls(), json.loads(vocabulary.to_str())
         kinds = {each["id"]: _CONTROL if each["special"] else _USER_DEFINED for each in content["added_tokens"]}
         ids = range(max(vocabulary.get_vocab().values()) + 1)
         values = {
@@ -73,9 +74,9 @@ class FormatChecks:
             "token_type": [kinds.get(token, _NORMAL) for token in ids],
             "merges": [pair if isinstance(pair, str) else " ".join(pair) for pair in content["model"]["merges"]],
             "bos_token_id": builder._model.description.vocabulary.bos_id,
-            "eos_token_id": self.reply_ids(self.asking(), assistant("Hi.", reasoning_content="Hm."))[-1],
+            "eos_token_id": checks.reply_ids(checks.asking(), assistant("Hi.", reasoning_content="Hm."))[-1],
         }
-        return write_gguf(tmp_path_factory.mktemp("gguf") / "model.gguf", {**values, **self.gguf_keys})
+        return write_gguf(tmp_path_factory.mktemp("gguf") / "model.gguf", {**values, **cls.gguf_keys})
 
     def asking(self, *messages, tools=TOOLS):
         return History([*HI, *messages], tools, self.thinking or {})

@@ -43,12 +43,13 @@ class TmlChecks(FormatChecks):
         return whole[len(prompt) : whole.index(stop, len(prompt)) + 1]
 
     @pytest.fixture(scope="class")
-    def source(self):
-        target = material.CACHE / f"tml-renderers-0.5.3-{self.name}"
+    @classmethod
+    def source(cls):
+        target = material.CACHE / f"tml-renderers-0.5.3-{cls.name}"
         if not target.exists():
             with tempfile.TemporaryDirectory(dir=material.CACHE) as work:
                 (made := Path(work, "made")).mkdir()
-                self._write_vocabulary(made)
+                cls()._write_vocabulary(made)
                 made.rename(target)
         return target
 
@@ -67,15 +68,17 @@ class TmlChecks(FormatChecks):
         converted.save(str(folder / "tokenizer.json"))
 
     @pytest.fixture(scope="class")
-    def vocabulary(self, source):
+    @classmethod
+    def vocabulary(cls, source):
         return tokenizers.Tokenizer.from_file(str(source / "tokenizer.json"))
 
     @pytest.fixture(scope="class")
-    def folder(self, source, vocabulary, tmp_path_factory):
+    @classmethod
+    def folder(cls, source, vocabulary, tmp_path_factory):
         added = vocabulary.get_added_tokens_decoder()
         listed = {token: {"content": each.content, "special": each.special} for token, each in added.items()}
-        folder = tmp_path_factory.mktemp(self.name)
-        self.publish(folder, source, listed)
+        folder = tmp_path_factory.mktemp(cls.name)
+        cls().publish(folder, source, listed)
         return folder
 
 
