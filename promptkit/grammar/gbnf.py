@@ -50,10 +50,10 @@ def _find_live_rules(root: Rule) -> None:
         if rule in live:
             continue
         for at, needed in enumerate(map(_needed, symbols)):
-            if needed and not needed.is_live and needed not in live:
+            if needed and not (is_known_live := needed.is_live) and needed not in live:
                 if needed not in waiting:
                     waiting[needed] = []
-                    pending += [(needed, alternative) for alternative in needed.alternatives]
+                    pending += [(needed, alternative) for alternative in needed.alternatives if is_known_live is None]
                 waiting[needed].append((rule, symbols[at + 1 :]))
                 break
         else:
