@@ -78,7 +78,7 @@ class DeltaWriter:
     def _send_fragment(self, fragment: str) -> None:
         if fragment:
             self._sent.append(fragment)
-            self.deltas.append(Delta(index=self._index, arguments=fragment))
+            self.deltas.append(Delta("", "", None, self._index, "", "", fragment))  # keywords would double its cost
 
     def _new_id(self, name: str) -> str:
         """An id for a call that has none. It is not random, so that a reply always parses to the same result."""

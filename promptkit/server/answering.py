@@ -35,7 +35,7 @@ class Answer:
         """The events for `steps`. The reply ends at an end token or a stop, whether or not the engine knows them."""
         events, parser = "", self.parser
         for step in steps:
-            if isinstance(step, Finish):
+            if type(step) is Finish:
                 deltas, is_last = parser.flush(finished=not step.is_cut_off), True
             elif step.id in self._unread_ids:
                 is_last = step.id in self._stop_ids

@@ -4,14 +4,11 @@ The libraries for this each bring an HTTP client of their own, and give one even
 """
 
 import asyncio
-import re
 from time import monotonic
 
 from aiohttp import StreamReader
 
 _RETURN = ord("\r")  # to look for it as bytes takes three times as long
-_DATA = re.compile("^\ufeff?data:(.*)", re.MULTILINE)
-_ERROR = re.compile("^error:(.*)", re.MULTILINE)  # as older llama-servers report one
 
 
 class EventReader:
@@ -25,14 +22,18 @@ class EventReader:
             chunk = chunk.removeprefix(b"\n") if self._ended_in_return else chunk
             self._ended_in_return = chunk.endswith(b"\r")
             chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        *events, self._rest = (self._rest + chunk).split(b"\n\n")
+        whole, _, self._rest = (self._rest + chunk).rpartition(b"\n\n")
         found = []
-        for event in events:
-            text = event.decode("utf-8", "replace")
-            if data := "\n".join(_DATA.findall(text)).strip():
+        for event in whole.decode("utf-8", "replace").split("\n\n"):
+            data = ""
+            for line in event.split("\n"):
+                field, _, value = line.partition(":")
+                if field in ("data", "\ufeffdata"):
+                    data = f"{data}\n{value}" if data else value
+                elif field == "error":  # as older llama-servers report one
+                    found.append(f'{{"error": {value}}}')
+            if data := data.strip():
                 found.append(data)
-            elif error := _ERROR.search(text):
-                found.append(f'{{"error": {error[1]}}}')
         return found
 
 

@@ -22,7 +22,7 @@ def json_response(body: Json | str, status: int = 200, headers: dict[str, str] |
 
 
 class Responder:
-    """Answers one request. Events go straight to its `Connection`, since h11 takes a fifth of a token's time."""
+    """Answers one request. Events go straight to its `Connection`, since h11 takes a tenth of a token's time."""
 
     def __init__(self, request: Request, send: Send) -> None:
         self.headers: dict[str, str] = {}

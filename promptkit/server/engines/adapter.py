@@ -5,7 +5,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
+from typing import Any, ClassVar, Generic, Literal, Self, TypeVar, final
 
 from pydantic_core import from_json
 
@@ -98,6 +98,7 @@ class SampledToken:
     """Set where the engine left ids out: their text and this token's together."""
 
 
+@final
 @dataclass(slots=True)
 class Finish:
     is_cut_off: bool
