@@ -13,7 +13,7 @@ from promptkit.template.loops import add_breaks, count_in_variables, counted, di
 
 FILE_NAME = "<chat template>"
 
-_OPERATIONS_PER_STEP = 32
+_OPERATIONS_PER_STEP = 16
 _OPERATIONS = (nodes.Compare, nodes.Filter, nodes.Test, nodes.Call, nodes.Getitem, nodes.List, nodes.Dict)
 
 RUNTIME = {
@@ -94,7 +94,7 @@ class MeteredGenerator(CodeGenerator):
 
     def visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> Any:
         """Every so many operations count as a step, so that code without loops has a budget too."""
-        is_operation = isinstance(node, _OPERATIONS)
+        is_operation = isinstance(node, _OPERATIONS) and not _takes_no_time(node)
         self.operations += is_operation
         if not is_operation or self.operations % _OPERATIONS_PER_STEP:
             return super().visit(node, *args, **kwargs)
@@ -242,6 +242,15 @@ def _tested_values(tree: nodes.Template) -> Iterator[tuple[int, str]]:
         if isinstance(condition, nodes.And | nodes.Or):
             conditions += [condition.left, condition.right]
         yield id(condition), "None"
+
+
+def _takes_no_time(node: nodes.Node) -> bool:
+    """Whether the operation neither goes through a value nor makes one, however large its operands are."""
+    if isinstance(node, nodes.Compare):
+        return all(each.op in ("eq", "ne") and isinstance(each.expr, nodes.Const) for each in node.ops)
+    if isinstance(node, nodes.Getitem):
+        return isinstance(node.arg, nodes.Const)
+    return isinstance(node, nodes.Test) and _is_inline(node)
 
 
 def _is_positional(node: nodes.Call | nodes.Test) -> bool:
