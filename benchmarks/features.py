@@ -219,7 +219,7 @@ def _files(builder: promptkit.PromptBuilder, tokenizer: Any, folder: Path) -> No
 
 def _workers(model: Path, folder: Path) -> None:
     print_head("`promptkit batch`, native, in wall time", "One worker, seconds", "Two workers", "Speed")
-    for count in (500, 10_000):
+    for count in (500, 30_000):
         rows = []
         for start in range(0, count, 500):  # the corpus is too small, so it is cut anew at other places
             (corpus := Corpus()).take(start)
