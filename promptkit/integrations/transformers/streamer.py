@@ -8,7 +8,6 @@ from promptkit.chat.builder import PromptBuilder
 from promptkit.errors import MessageError
 from promptkit.prompt.prompt import Prompt
 from promptkit.reply.results import Delta, Reply
-from promptkit.reply.stops import Stop
 
 
 class Streamer:
@@ -26,17 +25,12 @@ class Streamer:
         builder: PromptBuilder,
         prompt: Prompt,
         *,
-        stop: Stop = (),
         on_delta: Callable[[Delta], object] | None = None,
-        stop_in_answer_only: bool = False,
-        repair: bool = False,
-        stream_arguments: bool = False,
+        **options: Any,
     ) -> None:
         from transformers import StoppingCriteriaList  # it needs torch, which `protect` does not
 
-        self._parser = builder.reply_parser(
-            prompt, stop=stop, stop_in_answer_only=stop_in_answer_only, repair=repair, stream_arguments=stream_arguments
-        )
+        self._parser = builder.reply_parser(prompt, **options)
         self._on_delta = on_delta
         self._queue: SimpleQueue[Delta | None] = SimpleQueue()
         self._prompt_length: int | None = None
