@@ -27,9 +27,6 @@ class BoundedDict(dict[Key, Value]):
         """`get` for the salt that is set now, which is quicker in a loop."""
         return super().get if SALT.get() is None else self.get
 
-    def has_room_for(self, size: int) -> bool:
-        return size <= self._largest
-
     def remember(self, key: Key, value: Value, size: int) -> None:
         if size <= self._largest:
             if self._bytes + size > self._max_bytes:
