@@ -9,6 +9,7 @@ from operator import itemgetter
 from typing import Self, final
 
 from promptkit.guard.ledger import Ledger, Origin
+from promptkit.guard.policy import EMPTY
 from promptkit.guard.traced import (
     TEMPLATE_CODE,
     UNKNOWN_CODE,
@@ -186,7 +187,7 @@ class Cut:
         """The cut of `text`, which keeps the marks in the start that it shares. No token is longer than `longest`."""
         is_shared = codes_of(text).startswith(self._start_codes) and text.startswith(self._start)
         limit = min([len(self._start) * is_shared - longest, *(start for start, _, _ in self.spelled)])
-        parts = self._runs_and_marks if limit > 0 else ("",)
+        parts = self._runs_and_marks
         kept, start = len(parts) - 1, sum(map(len, parts[:-1]))
         while kept and start > limit:
             kept -= 2
@@ -207,6 +208,6 @@ class Cut:
         kept = sorted(set(marks).intersection(marks_of(self._runs_and_marks)))
         shifted = [(first - start, last - start, token) for first, last, token in kept if first >= start]
         cut = copy(self)
-        cut._start = cut._start_codes = ""  # so that no other text continues it
+        cut._note_start(EMPTY)  # so that no other text continues it
         cut._runs_and_marks = tuple(parts_of("".join(self._runs_and_marks)[start:], shifted))
         return cut

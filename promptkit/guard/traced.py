@@ -84,7 +84,8 @@ def sole_code(*texts: str) -> str:
 
 def runs(codes: str, start: int = 0) -> Iterator[tuple[int, int, str]]:
     """Start, end and code of each stretch that has a single code, counted from `start`."""
-    for stretch in [codes] if codes and codes == codes[0] * len(codes) else _LIKELY_RUN.findall(codes):
+    is_one_run = codes and codes == codes[0] * len(codes)
+    for stretch in [codes] if is_one_run else _LIKELY_RUN.findall(codes):
         if stretch == stretch[0] * len(stretch):
             yield start, start + len(stretch), stretch[0]
         else:
