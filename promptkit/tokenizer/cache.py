@@ -17,12 +17,12 @@ class PackedCache(BoundedDict[str, bytes]):
         self._encode = encode
 
     def joined(self, texts: Sequence[str]) -> bytes:
-        is_plain = len(texts) > 1 and SALT.get() is None
-        return b"".join(itemgetter(*texts)(self) if is_plain else map(self.__missing__, texts))
+        if SALT.get() is not None:
+            return b"".join([self.get(text) or self.__missing__(text) for text in texts])
+        return b"".join(itemgetter(*texts)(self) if len(texts) > 1 else map(self.__getitem__, texts))
 
     def __missing__(self, text: str) -> bytes:
-        if (packed := self.get(text)) is None:  # this looks under the salt, if there is one
-            CHECKPOINT.get()()
-            packed = self._encode(text)
-            self.remember(text, packed, text.__sizeof__() + len(packed) + _ENTRY_BYTES)
+        CHECKPOINT.get()()
+        packed = self._encode(text)
+        self.remember(text, packed, text.__sizeof__() + len(packed) + _ENTRY_BYTES)
         return packed

@@ -57,7 +57,7 @@ class Engine:
         return array("I", self._encode_words(text)).tolist()
 
     def ids_of_word(self, word: str) -> Ids:
-        return array("I", self._words[word])
+        return array("I", self._words.joined([word]))
 
     def _encode_words(self, text: str) -> bytes:
         return self._words.joined(self.split(text))
@@ -72,12 +72,12 @@ class Engine:
     def _encode_word(self, word: str) -> bytes:
         if self._to_bytes:
             word = to_symbols(word)
-        pieces, lexicon = self._vocabulary.pieces, self._lexicon
-        if self._vocabulary.ignore_merges and word in pieces and word not in self._banned:
-            return _pack_one(pieces[word])
+        pieces = self._vocabulary.pieces
+        if self._vocabulary.ignore_merges and (token := pieces.get(word)) is not None and word not in self._banned:
+            return _pack_one(token)
         if self._merges and not (self._banned and self._find_banned(word)):
             try:
-                return array("I", [*map(pieces.__getitem__, merge(word, lexicon.ranks.get, self._joint))]).tobytes()
+                return b"".join([_pack_one(pieces[each]) for each in merge(word, self._lexicon.ranks.get, self._joint)])
             except KeyError:
                 pass
         return array("I", [token for _, token in self._tokens(word)]).tobytes()
