@@ -43,7 +43,7 @@ class Rendering:
         generated: Sequence[Span] = (),
         borders: Sequence[int] = (),
     ) -> None:
-        self._text, self._codes = plain(text), codes_of(text)
+        self._whole, self._text, self._codes = text, plain(text), codes_of(text)
         self.ledger = ledger
         self.roles = roles
         """The role of each message that was rendered, by its index in the request."""
@@ -63,7 +63,7 @@ class Rendering:
         return self._text
 
     def __getitem__(self, span: slice) -> Traced:
-        return traced(self._text[span], self._codes[span])
+        return self._whole if span == slice(None) else self._whole[span]
 
     def splice(self, start: int, end: int | None, text: str) -> "Rendering":
         """A copy with `text` in place of `[start:end]`. Traced text keeps its origins, and any other is data."""
@@ -120,10 +120,6 @@ class Rendering:
         """Past the numbers and punctuation of a printed value, which have no origin."""
         return _UNKNOWN_RUN.match(self._codes, position).end()  # type: ignore[union-attr]
 
-    def has_origins_of(self, earlier: "Cut") -> bool:
-        """Whether the text has all the data of an earlier one, in the same places."""
-        return bool(earlier._start_codes) and self._codes.startswith(earlier._start_codes)
-
     def find_whole(self, origin: int, length: int, start: int) -> int:
         """Where an untrusted origin first shows from `start` on, if `length` of it stand together there, or -1."""
         code = chr(2 * origin + 1)
@@ -175,18 +171,23 @@ class Cut:
             # A match that took in data may have hidden a shorter one that the template wrote.
             stretches = (controls.finditer(whole, *stretch.span()) for stretch in _TRUSTED_STRETCH.finditer(trust))
             parts = parts_of(whole, [(*match.span(), match[0]) for stretch in stretches for match in stretch])
-        self._runs_and_marks, self._controls_pattern = tuple(parts), controls
-        self._note_start(text)
+        self._runs_and_marks, self._source, self._controls_pattern = tuple(parts), text, controls
 
     @property
     def parts(self) -> tuple[str, ...]:
         """A run, a control token, a run, and so on to a last run. A run may be empty."""
         return self._runs_and_marks
 
+    def shared_with(self, text: Traced) -> int:
+        """How far `text` has the characters and the origins of this one, if that takes in all of its data. Else 0."""
+        start = self._source
+        if not text.startswith(start):  # what a template writes after the last data may change as a chat grows
+            start = start[: len(codes_of(start).rstrip(TEMPLATE_CODE))]
+        return len(start) if text.startswith(start) and codes_of(text).startswith(codes_of(start)) else 0
+
     def continued(self, text: Traced, longest: int) -> "Cut":
         """The cut of `text`, which keeps the marks in the start that it shares. No token is longer than `longest`."""
-        is_shared = codes_of(text).startswith(self._start_codes) and text.startswith(self._start)
-        limit = min([len(self._start) * is_shared - longest, *(start for start, _, _ in self.spelled)])
+        limit = min([self.shared_with(text) - longest, *(start for start, _, _ in self.spelled)])
         parts = self._runs_and_marks
         kept, start = len(parts) - 1, sum(map(len, parts[:-1]))
         while kept and start > limit:
@@ -194,20 +195,14 @@ class Cut:
             start -= len(parts[kept]) + len(parts[kept + 1])
         cut = Cut(text[start:], self._controls_pattern)
         cut.spelled = [(first + start, last + start, token) for first, last, token in cut.spelled]
-        cut._runs_and_marks = parts[:kept] + cut.parts
-        cut._note_start(text)
+        cut._runs_and_marks, cut._source = parts[:kept] + cut.parts, text
         return cut
-
-    def _note_start(self, text: Traced) -> None:
-        """A longer chat has the same text as far as the last data. What the template wrote after that may change."""
-        self._start_codes = codes_of(text).rstrip(TEMPLATE_CODE)
-        self._start = str.__getitem__(text, slice(len(self._start_codes)))
 
     def keeping(self, marks: Iterable[Mark], start: int = 0) -> Self:
         """The text from `start` on, cut at only those of its marks that are among `marks`."""
         kept = sorted(set(marks).intersection(marks_of(self._runs_and_marks)))
         shifted = [(first - start, last - start, token) for first, last, token in kept if first >= start]
         cut = copy(self)
-        cut._note_start(EMPTY)  # so that no other text continues it
+        cut._source = EMPTY  # so that no other text continues it
         cut._runs_and_marks = tuple(parts_of("".join(self._runs_and_marks)[start:], shifted))
         return cut

@@ -105,7 +105,7 @@ class Renderer:
         """Returns the losses that are errors, and adds those that templates make on purpose to `notes`."""
         lost = self._lost_reasoning(rendering, request, indices, notes)
         last = self._memory.last_prompt(request) if request.recurs else None
-        first = shared_start(rendering.ledger.origins, last.shown) if last and rendering.has_origins_of(last.cut) else 0
+        first = shared_start(rendering.ledger.origins, last.shown) if last and last.cut.shared_with(rendering[:]) else 0
         if (losses := find_losses(rendering, first)) is None:
             rendering.is_whole = True
             return lost

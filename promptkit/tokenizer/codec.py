@@ -124,7 +124,7 @@ class Codec:
             self._refuse_if_far_past(room, cut.parts[::2])
         if respelled or self._any_has_flags:
             return self.gate.encode(cut, self._surroundings(cut.parts, place, respelled))
-        return self.gate.encode(cut, chain([_FIRST[place]], repeat(_USUAL)))
+        return self.gate.encode(cut, chain([_FIRST[place]], repeat(None)))
 
     def _refuse_if_far_past(self, room: int, runs: Sequence[str]) -> None:
         """Counts a suspiciously long text in windows, which bounds the work by the room. No id of these is used.
@@ -156,8 +156,9 @@ class Codec:
             strip_start = token.rstrip
             place = AFTER_NORMALIZED_TOKEN if token.normalized or token.inline else AFTER_TOKEN
 
-    def _encode_run(self, run: str, surroundings: _Surroundings) -> Ids:
-        place, strip_start, end, gives_up_space, cuts = surroundings
+    def _encode_run(self, run: str, surroundings: _Surroundings | None) -> Ids:
+        """None stands for the usual surroundings, since it is quicker to look up."""
+        place, strip_start, end, gives_up_space, cuts = surroundings or _USUAL
         run, encode = run[:-1] if gives_up_space else run, self.runs.encode
         if not cuts:
             return encode(run, place, strip_start, end)

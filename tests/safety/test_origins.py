@@ -272,8 +272,12 @@ def test_a_cut_searches_only_what_follows_the_start_that_it_shares():
 
 
 @pytest.mark.parametrize(
-    ("earlier", "expected"), [("T2T", True), ("T22", False), ("T3T", False), ("TTT", False), ("2TT", False)]
+    ("text", "shown", "expected"),
+    [("abc", "T2T", 3), ("abx", "T2T", 2), ("xbc", "T2T", 0), ("abc", "T22", 0), ("abc", "T3T", 0), ("abx", "TTT", 0)],
 )
-def test_a_rendering_tells_whether_it_has_the_data_of_an_earlier_text(earlier, expected):
-    rendering = rendering_of("abcd", "T23T")
-    assert (rendering.has_origins_of(Cut(mixed("abc", earlier), TOKENS)), rendering.is_whole) == (expected, False)
+def test_a_cut_tells_how_far_another_text_has_its_data(text, shown, expected):
+    assert Cut(mixed(text, shown), TOKENS).shared_with(mixed("abcd", "T2T3")) == expected
+
+
+def test_a_rendering_is_not_taken_for_whole_until_that_is_found():
+    assert rendering_of("a", "T").is_whole is False
