@@ -279,5 +279,14 @@ def test_a_cut_tells_how_far_another_text_has_its_data(text, shown, expected):
     assert Cut(mixed(text, shown), TOKENS).shared_with(mixed("abcd", "T2T3")) == expected
 
 
+def test_what_a_template_wrote_after_the_last_data_need_not_be_shared():
+    assert Cut(mixed("abxy", "T2TT"), TOKENS).shared_with(mixed("abcd", "T2T3")) == 2
+
+
+def test_a_slice_of_a_rendering_keeps_its_origins():
+    rendering = rendering_of("abc", "T23")
+    assert both([rendering[:], rendering[1:]]) == [("abc", "T23"), ("bc", "23")]
+
+
 def test_a_rendering_is_not_taken_for_whole_until_that_is_found():
     assert rendering_of("a", "T").is_whole is False
