@@ -1,6 +1,6 @@
 """`promptkit serve` in front of a scripted engine: its CPU for a token, the time that it adds, and its memory.
 
-python -m benchmarks.serving [tokens] [requests] [first-token] [streams] [memory] [refusal]
+python -m benchmarks.serving [tokens] [first-token] [streams] [memory] [refusal] [requests]
 """
 
 import http.client
@@ -11,10 +11,11 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
+from itertools import starmap
 from urllib.parse import urlsplit
 
 import psutil
@@ -142,26 +143,40 @@ def _bodies(path: str, reply: str, corpus: Corpus) -> list[dict]:
     return [body_for(protocol, prompt, **options) for prompt in prompts]
 
 
-def tokens(*_: object) -> None:
-    """Each route streams between two runs of the relay, which is sent what the server has sent to the engine."""
-    corpus = Corpus()
-    print_head("Engine", "Reply", "Relay, µs for a token", *ROUTES.values(), _COMPLETIONS)
-    for name, (kind, engine_path) in _ENGINES.items():
-        paths = [*ROUTES.values(), *[_COMPLETIONS] * (kind == "vllm")]  # the other stand-ins lack that route
-        with _serving(kind) as (server, engine), _relay(engine) as relay:
-            ours = partial(_token_cost, engine, server.process.pid, server.url)
-            for reply in _REPLIES if kind == "llamacpp" else ["content"]:
-                ids, cells = _reply_ids(engine, reply, corpus), [""] * 4
-                ours(paths[0], _bodies(paths[0], reply, corpus), [])  # what is set up on first use is no token's cost
-                theirs = partial(_token_cost, engine, *relay, engine_path, [engine.requests[-1]] * _STREAMS)
-                theirs([])
-                relayed = [theirs(ids)]
-                for at, path in enumerate(paths):
-                    cost = ours(path, _bodies(path, reply, corpus), ids)
-                    relayed.append(theirs(ids))
-                    ratio, title = cost / statistics.mean(relayed[-2:]), f"CPU for a token on {path}: {name}, {reply}"
-                    cells[at] = against_limit(title, ratio, 1.6, f"{ratio:.2f}")
-                print_row([name, reply, f"{statistics.mean(relayed):.0f}", *cells])
+def _rows_of_ratios(name: str, corpus: Corpus) -> Iterator[tuple[str, float, dict[str, float]]]:
+    """For each reply from an engine, the relay's cost, and each route's over that of the relay's runs beside it."""
+    kind, engine_path = _ENGINES[name]
+    paths = [*ROUTES.values(), *[_COMPLETIONS] * (kind == "vllm")]  # the other stand-ins lack that route
+    with _serving(kind) as (server, engine), _relay(engine) as relay:
+        ours = partial(_token_cost, engine, server.process.pid, server.url)
+        for reply in _REPLIES if kind == "llamacpp" else ["content"]:
+            ids, ratios = _reply_ids(engine, reply, corpus), {}
+            ours(paths[0], _bodies(paths[0], reply, corpus), [])  # what is set up on first use is no cost of a token
+            theirs = partial(_token_cost, engine, *relay, engine_path, [engine.requests[-1]] * _STREAMS)
+            theirs([])
+            relayed = [theirs(ids)]
+            for path in paths:
+                cost = ours(path, _bodies(path, reply, corpus), ids)
+                relayed.append(theirs(ids))
+                ratios[path] = cost / statistics.mean(relayed[-2:])
+            yield f"{name}, {reply}", statistics.mean(relayed), ratios
+
+
+def tokens() -> None:
+    """One run can be off by a tenth, so the limit is on the median of each route, and of each kind of reply."""
+    corpus, columns = Corpus(), {path: list[float]() for path in (*ROUTES.values(), _COMPLETIONS)}
+
+    def judged(title: str, ratios: Iterable[float]) -> str:
+        median = statistics.median(ratios)
+        return against_limit(f"CPU for a token over the relay's, {title}", median, 1.6, f"{median:.2f}")
+
+    print_head("Engine and reply", "Relay, µs for a token", *columns, "Median")
+    for title, relayed, ratios in (row for name in _ENGINES for row in _rows_of_ratios(name, corpus)):
+        cells = [f"{ratios[path]:.2f}" if path in ratios else "" for path in columns]
+        print_row([title, f"{relayed:.0f}", *cells, judged(title, ratios.values())])
+        for path, ratio in ratios.items():
+            columns[path].append(ratio)
+    print_row(["Median", "", *starmap(judged, columns.items()), ""])
 
 
 def requests(server, engine: Engine) -> None:
@@ -264,25 +279,20 @@ def _cpu_seconds(pid: int) -> float:
     return sum(psutil.Process(pid).cpu_times()[:2])
 
 
-PARTS = {
-    "tokens": tokens,
-    "requests": requests,
-    "first-token": first_token,
-    "streams": streams,
-    "memory": memory,
-    "refusal": refusal,
-}
+PARTS = {"first-token": first_token, "streams": streams, "memory": memory, "refusal": refusal, "requests": requests}
 
 
 def run(*names: str) -> None:
+    if "tokens" in names or not names:  # it starts a server for each engine
+        tokens()
     with _serving("llamacpp") as (server, engine):
-        for name in names or PARTS:
+        for name in [name for name in names or PARTS if name in PARTS]:
             PARTS[name](server, engine)
             wait_until(lambda: not engine.open)
 
 
 if __name__ == "__main__":
-    if unknown := set(sys.argv[1:]) - PARTS.keys():
-        sys.exit(f"There is no benchmark {min(unknown)!r}. Choose from: {' '.join(PARTS)}")
+    if unknown := set(sys.argv[1:]) - {"tokens", *PARTS}:
+        sys.exit(f"There is no benchmark {min(unknown)!r}. Choose from: tokens {' '.join(PARTS)}")
     run(*sys.argv[1:])
     sys.exit("\n".join(missed) or None)
