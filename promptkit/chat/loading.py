@@ -39,7 +39,7 @@ def load(
         revision: the branch, tag or commit of a Hub id.
         engine: `"native"` gives the same ids from a compiled library, which is the `fast` extra.
             Loading then takes a second or two longer. `"auto"` takes it if it is installed and fits the model.
-        plans: whether to remember the work done on tools that come again. The prompts are the same either way.
+        plans: whether to remember the work on messages and tools that come again. Prompts are the same either way.
         pattern: how a rank file or an old GGUF splits text, if that cannot be told: a regular expression or a name.
     """
     if engine not in ("python", "native", "auto"):
