@@ -21,7 +21,7 @@ class BoundedDict(dict[Key, Value]):
         self._bytes = 0
 
     def get(self, key: Key) -> Value | None:  # type: ignore[override]
-        return dict.get(self, key if SALT.get() is None else _salted(key))
+        return dict.get(self, _salted(key))
 
     def finder(self) -> Callable[[Key], Value | None]:
         """`get` for the salt that is set now, which is quicker in a loop."""
@@ -33,12 +33,12 @@ class BoundedDict(dict[Key, Value]):
                 self.clear()
                 self._bytes = 0
             self._bytes += size
-            self[key if SALT.get() is None else _salted(key)] = value
+            self[_salted(key)] = value
 
     def forget(self, key: Key, size: int) -> None:
-        if self.pop(key if SALT.get() is None else _salted(key), None) is not None:
+        if self.pop(_salted(key), None) is not None:
             self._bytes = max(self._bytes - size, 0)
 
 
 def _salted(key: Any) -> Any:
-    return SALT, SALT.get(), key
+    return key if (salt := SALT.get()) is None else (SALT, salt, key)
