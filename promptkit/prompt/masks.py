@@ -7,12 +7,10 @@ from itertools import compress
 from promptkit.errors import TemplateError
 from promptkit.guard import Rendering
 from promptkit.learn.turns import RenderedTurn
-from promptkit.messages import ASSISTANT_ROLES, SPEAKERS
+from promptkit.messages import ASSISTANT_ROLES
 from promptkit.notes import Note
 from promptkit.segments import Span
 from promptkit.tokenizer.offsets import Alignment
-
-_USUAL_ROLES = frozenset(SPEAKERS)
 
 
 def trained_spans(
@@ -33,7 +31,7 @@ def trained_spans(
 
 def check_roles(roles: Mapping[int, str]) -> None:
     """Refuses a role such as `Assistant`. A template takes it for another speaker, whose turns would go untrained."""
-    for index, role in () if _USUAL_ROLES.issuperset(roles.values()) else roles.items():
+    for index, role in roles.items():
         if role not in ASSISTANT_ROLES and role.lower() in ASSISTANT_ROLES:
             raise TemplateError.at(
                 f"messages[{index}].role",
@@ -53,12 +51,13 @@ def coverage(rendering: Rendering, spans: Sequence[Span]) -> bytearray:
 
 def mask_of(rendering: Rendering, alignment: Alignment, length: int, spans: Sequence[Span]) -> list[int]:
     """1 for each id that holds any character of `spans`."""
-    mask, covered = [0] * length, bytearray(len(rendering.text))
+    mask, widened = [0] * length, []
     for start, end in spans:
         if start < end:
             first, last, start, end = alignment.ids_within(start, end)
-            mask[first:last], covered[start:end] = [1] * (last - first), b"\1" * (end - start)
-    origins, roles = rendering.ledger.origins, rendering.roles
+            mask[first:last] = [1] * (last - first)
+            widened.append((start, end))
+    covered, origins, roles = coverage(rendering, widened), rendering.ledger.origins, rendering.roles
     for start, end, number in rendering.data_runs:
         message = origins[number].message
         if message is None or roles[message] in ASSISTANT_ROLES or covered.find(1, start, end) < 0:
