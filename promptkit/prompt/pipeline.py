@@ -42,22 +42,18 @@ def encode(model: ChatModel, request: BuildRequest, rendering: Rendering) -> Pro
         rendering = _with_one_bos(rendering, model)
     last = model.memory.last_prompt(request) if request.recurs else None
     cut = codec.cut(rendering[:], last.cut if last else None)
-    kept_as_text, notes = tokens_in_text(rendering, cut), rendering.notes
+    kept_as_text, notes = tokens_in_text(rendering, cut), rendering.notes + hidden_matches(rendering)
     respelled: list[Span] = []
     if markers := model.plain_markers(request):
         spelled = markers_in_text(rendering, markers, request.messages)
         respelled += [(start, start + len(injection.token)) for start, injection in spelled]
         kept_as_text += spelled
-    if rendering.borders:
-        respelled += [(at, at) for at in rendering.borders]
-    if rendering.ledger.hidden_matches:
-        notes += hidden_matches(rendering)
+    respelled += [(at, at) for at in rendering.borders]
     searched = shared_start(rendering.ledger.strings, last.harmless) if last else 0
     in_input = tokens_in_input(rendering.ledger, codec.control_pattern, searched)
     if request.recurs:
         model.memory.remember_prompt(request, rendering, cut, in_input is None)
-    found = [*(in_input or ()), *map(itemgetter(1), kept_as_text)]
-    injections = tuple(dict.fromkeys(found)) if found else ()
+    injections = tuple(dict.fromkeys([*(in_input or ()), *map(itemgetter(1), kept_as_text)]))
     if injections and request.raise_on_injection:
         raise refusal(injections[0], injections[0].token in codec.controls)
     try:
