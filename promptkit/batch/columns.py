@@ -65,7 +65,7 @@ class Columns:
     def name(self, *names: str) -> str:
         """The first of `names` that the row has, or else "". One that the caller mapped goes first."""
         present = list(filter(self._values.__contains__, names))
-        return next(filter(self._reading.columns.__contains__, present), present[0]) if present else ""
+        return next(filter(self.is_mapped, present), present[0]) if present else ""
 
     def is_mapped(self, name: str) -> bool:
         return name in self._reading.columns

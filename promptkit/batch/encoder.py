@@ -113,7 +113,7 @@ class RowEncoder:
         encoded.unread_keys += unread_keys(request, template.source)
         trained = samples.trained_messages(request, train)
         # The template never sees a weight, so that it cannot change the ids.
-        request.messages = [cast(Any, _without_weight(each)) if "weight" in each else each for each in request.messages]
+        request.messages = list(map(_without_weight, request.messages))
         return request, trained
 
     def _chat(self, example: Example, encoded: EncodedRow) -> Steps[list[PromptData]]:
@@ -123,7 +123,7 @@ class RowEncoder:
         if samples.has_reasoning(request, trained, settings.history) and not settings.one_row:
             request = with_thinking_on(model, request)
         yield
-        whole = None if settings.per_turn and not settings.one_row else (yield from self._whole(request))
+        whole = None if settings.per_turn else (yield from self._whole(request))
         with room_for(self._room_for_text):
             if whole is None:
                 prompts = samples.turn_samples(model, request, trained, settings.history)
@@ -260,7 +260,5 @@ def _has_marks(data: PromptData) -> bool:
     return any(end > min(data.trained or ())[0] for _, end in untrained_spans(data.rendering, data.request))
 
 
-def _without_weight(message: Mapping[str, Any]) -> Json:
-    kept = dict(message)
-    kept.pop("weight", None)
-    return kept
+def _without_weight(message: Mapping[str, Any]) -> Any:
+    return {key: value for key, value in message.items() if key != "weight"} if "weight" in message else message
