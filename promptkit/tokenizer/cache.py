@@ -1,28 +1,31 @@
 """Remembered encodings, bounded in bytes."""
 
-from collections.abc import Callable, Sequence
-from operator import itemgetter
+from collections.abc import Callable, Iterable
 
-from promptkit.bounded import SALT, BoundedDict
+from promptkit.bounded import BoundedDict
+from promptkit.guard import Ids
 from promptkit.stopping import CHECKPOINT
 
-_ENTRY_BYTES = 120  # a dict slot, its share of the table's slack, and a value's header
+_ENTRY_BYTES = 130  # a dict slot, its share of the table's slack, and a tuple's header
+_BYTES_PER_ID = 8  # a pointer, since the number itself is the vocabulary's
 
 
-class PackedCache(BoundedDict[str, bytes]):
-    """Maps the many pieces of a text to their ids, as the bytes of an `array("I")`, which are quick to join."""
+class IdCache(BoundedDict[str, Ids]):
+    """Maps the many pieces of a text to their ids."""
 
-    def __init__(self, encode: Callable[[str], bytes], max_bytes: int) -> None:
+    def __init__(self, encode: Callable[[str], Ids], max_bytes: int) -> None:
         super().__init__(max_bytes)
         self._encode = encode
 
-    def joined(self, texts: Sequence[str]) -> bytes:
-        if SALT.get() is not None:
-            return b"".join([self.get(text) or self.__missing__(text) for text in texts])
-        return b"".join(itemgetter(*texts)(self) if len(texts) > 1 else map(self.__getitem__, texts))
+    def joined(self, texts: Iterable[str]) -> list[int]:
+        ids: list[int] = []
+        known = self.finder()
+        for text in texts:
+            ids += known(text) or self._learned(text)
+        return ids
 
-    def __missing__(self, text: str) -> bytes:
+    def _learned(self, text: str) -> Ids:
         CHECKPOINT.get()()
-        packed = self._encode(text)
-        self.remember(text, packed, text.__sizeof__() + len(packed) + _ENTRY_BYTES)
-        return packed
+        ids = tuple(self._encode(text))
+        self.remember(text, ids, text.__sizeof__() + _BYTES_PER_ID * len(ids) + _ENTRY_BYTES)
+        return ids

@@ -3,9 +3,8 @@
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property, reduce
+from functools import cached_property
 from itertools import chain, pairwise, repeat
-from operator import iadd
 from typing import NamedTuple
 
 from promptkit.guard import Cut, Ids, Traced
@@ -51,7 +50,10 @@ _FIRST = {place: _Surroundings(place) for place in (AT_START, AFTER_TOKEN, AFTER
 
 
 def flatten(chunks: Iterable[Ids]) -> list[int]:
-    return reduce(iadd, chunks, [])
+    ids: list[int] = []
+    for chunk in chunks:
+        ids += chunk
+    return ids
 
 
 class Codec:

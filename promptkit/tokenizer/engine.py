@@ -1,10 +1,8 @@
 """The pure-Python engine: normalized text, free of added tokens, to ids."""
 
-from array import array
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain, groupby
-from struct import Struct
 from sys import maxsize
 
 from promptkit.errors import MessageError, ModelError
@@ -12,7 +10,7 @@ from promptkit.guard import Ids
 from promptkit.model.alphabet import byte_token, to_symbols
 from promptkit.model.description import ListedMerges, LongestMatch, Merges, PreTokenizer, ToBytes, Unigram, WordPiece
 from promptkit.spelling import any_of
-from promptkit.tokenizer.cache import PackedCache
+from promptkit.tokenizer.cache import IdCache
 from promptkit.tokenizer.lexicon import Lexicon
 from promptkit.tokenizer.matching import LikeliestPieces, LongestPieces
 from promptkit.tokenizer.merging import merge
@@ -20,7 +18,6 @@ from promptkit.tokenizer.splitting import Splitter, blocks, compile_steps, safe_
 
 _WORD_CACHE_BYTES, _BLOCK_CACHE_BYTES = 16 << 20, 4 << 20
 _BLOCK = 1024
-_pack_one = Struct("I").pack
 
 
 class Engine:
@@ -35,10 +32,10 @@ class Engine:
         self._to_bytes = bool(steps) and steps[-1] == ToBytes()
         splits = steps[:-1] if self._to_bytes else steps
         self._steps = compile_steps(splits) if steps else None
-        self._words = PackedCache(self._encode_word, _WORD_CACHE_BYTES)
+        self._words = IdCache(self._encode_word, _WORD_CACHE_BYTES)
         # Long runs often start alike, with the same tools or instructions, and differ only in the question.
         self._has_blocks = splits_by_blocks(splits)
-        self._blocks = PackedCache(self._encode_words, _BLOCK_CACHE_BYTES)
+        self._blocks = IdCache(self._encode_words, _BLOCK_CACHE_BYTES)
 
     @cached_property
     def split(self) -> Splitter:
@@ -53,13 +50,13 @@ class Engine:
 
     def encode(self, text: str) -> Ids:
         if len(text) > 2 * _BLOCK and self._has_blocks:
-            return array("I", self._blocks.joined([*blocks(text, _BLOCK)]))
-        return array("I", self._encode_words(text)).tolist()
+            return self._blocks.joined(blocks(text, _BLOCK))
+        return self._encode_words(text)
 
     def ids_of_word(self, word: str) -> Ids:
-        return array("I", self._words.joined([word]))
+        return self._words.joined([word])
 
-    def _encode_words(self, text: str) -> bytes:
+    def _encode_words(self, text: str) -> Ids:
         return self._words.joined(self.split(text))
 
     def unknowns(self, text: str) -> Iterator[str]:
@@ -69,18 +66,18 @@ class Engine:
                 tokens = self._tokens(to_symbols(word) if self._to_bytes else word)
                 yield from (spelled for spelled, token in tokens if token == self._vocabulary.unknown_id)
 
-    def _encode_word(self, word: str) -> bytes:
+    def _encode_word(self, word: str) -> Ids:
         if self._to_bytes:
             word = to_symbols(word)
         pieces = self._vocabulary.pieces
         if self._vocabulary.ignore_merges and (token := pieces.get(word)) is not None and word not in self._banned:
-            return _pack_one(token)
+            return (token,)
         if self._merges and not (self._banned and self._find_banned(word)):
             try:
-                return b"".join([_pack_one(pieces[each]) for each in merge(word, self._lexicon.ranks.get, self._joint)])
+                return [pieces[each] for each in merge(word, self._lexicon.ranks.get, self._joint)]
             except KeyError:
                 pass
-        return array("I", [token for _, token in self._tokens(word)]).tobytes()
+        return [token for _, token in self._tokens(word)]
 
     def _tokens(self, word: str) -> Iterator[tuple[str, int]]:
         """Each token's text and id, also for a word that spells a control token or has a character with no token."""
