@@ -23,6 +23,9 @@ _LINEAR_FORMS = {
     _THOUSANDS_OF_DIGITS: rf"(?<=\d)\d{{3}}|{_THOUSANDS_OF_DIGITS}",
     patterns.THOUSANDS_TO_WORD_END: r"\G(?<=\d)\d{3}|(?<!\d)\d{1,3}(?=(?:\d{3})*(?!\w))",
 }
+# Most patterns start so. The second form matches the same, and reaches a plain word with fewer tries.
+_WORDS = rf"{patterns.CONTRACTIONS}|{patterns.LEAD}\p{{L}}+|"
+_LIKELIEST_WORDS_FIRST = r"[^\r\n'\p{N}]\p{L}+|\p{L}|'(?:(?i:s|t|re|ve|m|ll|d)|\p{L}+)|"
 _PROPERTY = re.compile(r"(\\[pP]\{[^}]*\}|\\[dD])|\\.", re.DOTALL)
 _UNASSIGNED = "\U0010ffff"
 # A small letter in Unicode 16, and of no case since.
@@ -49,7 +52,9 @@ class Pattern:
     def __init__(self, source: str) -> None:
         self.source = source
         self._is_known = is_known(source)
-        self._compiled = self._compile(portable_form(source))
+        is_usual = source.startswith(_WORDS)
+        self._form = portable_form(source.replace(_WORDS, _LIKELIEST_WORDS_FIRST, 1) if is_usual else source)
+        self._compiled = self._compile(self._form)
         self._has_properties = any(_PROPERTY.findall(self._compiled.pattern))
 
     def _compile(self, form: str) -> regex.Pattern[str]:
@@ -61,7 +66,7 @@ class Pattern:
 
     @cached_property
     def _for_newer_characters(self) -> regex.Pattern[str]:
-        return self._compile(_PROPERTY.sub(_as_in_unicode_16, portable_form(self.source)))
+        return self._compile(_PROPERTY.sub(_as_in_unicode_16, self._form))
 
     def _compiled_for(self, text: str) -> regex.Pattern[str]:
         if text.isascii() or not self._has_properties or not has_newer_character(text):

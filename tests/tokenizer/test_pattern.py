@@ -1,6 +1,7 @@
 """Patterns mean what they mean to `tokenizers`, on its version of Unicode, and end."""
 
 import time
+from itertools import product
 
 import pytest
 import tokenizers
@@ -92,6 +93,11 @@ def test_any_pattern_splits_as_in_tokenizers(atoms, behavior):
         assume(False)
     texts = mixed_texts(12, [*"aAbBé1² \n-~{x.]", "aa", "\r\n", "\u200d"])
     assert_splits_alike("".join(atoms), texts, behavior)
+
+
+@pytest.mark.parametrize("source", [patterns.LLAMA3, patterns.QWEN2, f"a{patterns.QWEN2}"])
+def test_the_usual_pattern_splits_each_short_text_as_in_tokenizers(source):
+    assert_splits_alike(source, map("".join, product("'aSl\u017f1 \n!\u088f", repeat=4)))
 
 
 NEWER = [
