@@ -161,6 +161,8 @@ class _TurnFinder:
 def without_reasoning(rendering: Rendering, turn_syntax: TurnSyntax) -> set[int]:
     """The assistant messages whose reasoning, in a field of its own or within the content, is not all there."""
     lost = set(unshown_reasoning(rendering))
+    if rendering.is_whole:  # then so is each content
+        return lost
     for number, (message, field, text) in enumerate(rendering.ledger.origins):
         if field != "content" or not text or message is None or rendering.roles[message] not in ASSISTANT_ROLES:
             continue
