@@ -1,6 +1,5 @@
 """`promptkit batch` with masks, from JSONL to JSONL, beside a loop over transformers that writes only ids."""
 
-import gc
 import json
 import random
 import statistics
@@ -18,7 +17,7 @@ from transformers.utils.chat_template_utils import _compile_jinja_template
 
 import promptkit
 from benchmarks.corpus import Corpus
-from benchmarks.report import against_floor, print_head, print_row
+from benchmarks.report import against_floor, print_head, print_row, start_turn
 from benchmarks.works import JINJA
 from tests import material
 from tests.chats import assistant, call, calls, result, tool, user
@@ -75,6 +74,7 @@ def _round(writers: dict[str, Callable[[Path, Path], object]], rows: list[Row], 
     source, seconds, ids = folder / "rows.jsonl", {}, []
     source.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
     for name, write in writers.items():
+        start_turn()
         target, start = folder / f"{name}.jsonl", time.process_time()
         write(source, target)
         seconds[name] = time.process_time() - start
@@ -92,7 +92,6 @@ def run() -> None:
     }
     for engine in _ENGINES:
         writers[engine] = partial(promptkit.write_data_set, promptkit.load(model, engine=engine).row_encoder())
-    gc.freeze()  # or each collection would go through all the vocabularies
     titles = ("Python engine", "Native engine", f"{JINJA}, with a blank mask", "transformers, ms for a row")
     print_head("Qwen3, over transformers", *titles)
     with tempfile.TemporaryDirectory() as folder:

@@ -1,6 +1,5 @@
 """Grammars, conversations, `protect`, the bundled formats, pairs, Parquet and workers, each beside its nearest peer."""
 
-import gc
 import json
 import random
 import re
@@ -26,7 +25,7 @@ import promptkit
 from benchmarks import works
 from benchmarks.corpus import Corpus
 from benchmarks.data_sets import chat
-from benchmarks.report import print_head, print_row, seconds_for
+from benchmarks.report import print_head, print_row, seconds_for, start_turn
 from promptkit.integrations.transformers import protect
 from tests import material
 from tests.chats import HI, TOOLS, assistant, user
@@ -50,6 +49,7 @@ def _compare(title: str, peer: str, ours: Work, theirs: Work, make: Callable[[],
     for _ in range(1 + _ROUNDS):
         given, results, seconds = make(), [], []
         for work in (ours, theirs):
+            start_turn()
             start = time.process_time()
             results.append(work(given))
             seconds.append(time.process_time() - start)
@@ -252,7 +252,6 @@ def _server(model: Path) -> None:
 
 
 def run() -> None:
-    gc.freeze()  # or each full collection would walk the peers' modules
     model = material.folder("qwen3")
     builder, tokenizer = promptkit.load(model, engine="native"), AutoTokenizer.from_pretrained(model)
     print_head("Work", "Peer", "promptkit, CPU ms", "Speed, over the peer")

@@ -1,6 +1,5 @@
 """Agents' long histories, from the JSON body to ids, beside `vllm-rs render`, which is vLLM's Rust front end."""
 
-import gc
 import http.client
 import json
 import socket
@@ -56,7 +55,6 @@ def _rendered(connection: http.client.HTTPConnection, body: str) -> list[int]:
 
 def run() -> None:
     builders, corpus = {title: ours("qwen3", engine) for title, engine in ENGINES.items()}, Corpus()
-    gc.freeze()
     seconds: dict[str, list[float]] = {title: [] for title in ("vllm-rs", *builders)}
     with _front_end() as (process, connection):
         for _ in range(_ROUNDS):

@@ -1,6 +1,5 @@
 """`build_prompt(...).ids` against its peers, and against its floors, in CPU time."""
 
-import gc
 import json
 import statistics
 import time
@@ -14,7 +13,7 @@ from transformers.utils.chat_template_utils import _compile_jinja_template
 
 import promptkit
 from benchmarks.corpus import Corpus
-from benchmarks.report import against_floor, draw, print_head, print_row
+from benchmarks.report import against_floor, draw, print_head, print_row, start_turn
 from benchmarks.works import JINJA, TRANSFORMERS, WORKS, Work
 from tests import material
 
@@ -63,6 +62,7 @@ def _peers(name: str) -> dict[str, Peer]:
 
 def timed(peer: Peer, bodies: list[str], is_from_json: bool) -> tuple[float, list[int]]:
     """The CPU seconds, and a hash of each request's ids. No string is an object that a cache has seen."""
+    start_turn()
     seconds, hashes = 0.0, []
     for body in bodies:
         parsed = None if is_from_json else json.loads(body)
@@ -88,7 +88,6 @@ def run() -> None:
     print_head("Work", "Model", "Peer", "Its CPU for a request", *ENGINES)
     for model, name in MODELS.items():
         peers, builders, corpus = _peers(name), [ours(name, engine) for engine in ENGINES.values()], Corpus()
-        gc.freeze()  # or each collection would go through all the vocabularies
         for work in WORKS:
             _, *rounds = (_round([peers[work.peer], *builders], work, corpus) for _ in range(1 + work.rounds))
             speeds = {

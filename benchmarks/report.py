@@ -14,6 +14,11 @@ _COLOURS = ("#8c959f", "#54aeff", "#0550ae", "#d4a72c", "#bc4c00")
 _BAR, _LEFT, _WIDTH = 13, 250, 460
 
 
+def start_turn() -> None:
+    """Keeps the garbage collector off all that exists, so that no contender pays for going through another's."""
+    gc.freeze()
+
+
 def seconds_for(function: Callable[..., object], *arguments: Any) -> float:
     gc.collect()
     start = time.perf_counter()
